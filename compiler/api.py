@@ -1,0 +1,122 @@
+"""The functions that `onnx_lower` exports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+
+from onnx_lower.dialects.errors import Error
+from onnx_lower.dialects.onnx.ops import OPSETS
+from onnx_lower.dialects.signature import inputs_of, main_function, retype_inputs
+from onnx_lower.dialects.types import innermost
+from onnx_lower.importer import import_model
+from onnx_lower.importer.files import LoadedModel, ModelSource
+from onnx_lower.importer.inputs import Surgery, pinned
+from onnx_lower.lowering.walk import LoweringError, unsupported_nodes
+from onnx_lower.pipeline import compiling, lower_imported
+
+if TYPE_CHECKING:
+    from onnx_lower.plan import Instrument
+    from onnx_lower.program import Engine, Program, Shapes
+
+Dims: TypeAlias = Mapping[str, int] | None
+InputShapes: TypeAlias = Mapping[str, Sequence[int | None]] | None
+Names: TypeAlias = Sequence[str] | None
+
+
+def is_ir_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".mlir")
+
+
+def _module(
+    source: ModelSource | ModuleOp, dims: Dims, shapes: InputShapes, outputs: Names
+) -> ModuleOp:
+    if not isinstance(source, ModuleOp) and not is_ir_path(source):
+        outputs = [outputs] if isinstance(outputs, str) else outputs
+        return import_model(LoadedModel(source), Surgery(dims or {}, shapes or {}, outputs or ()))
+    if dims or shapes or outputs:
+        raise Error("dims, shapes and outputs apply to an ONNX model, not to IR")
+    return source if isinstance(source, ModuleOp) else load(source)  # type: ignore[arg-type]
+
+
+def lower(
+    model: ModelSource,
+    *,
+    dims: Dims = None,
+    shapes: InputShapes = None,
+    outputs: Names = None,
+    emit: Literal["torch", "onnx"] = "torch",
+) -> ModuleOp:
+    """Lowers a model, given as a path, bytes or a ModelProto, to the torch dialect.
+
+    `dims` pins named dimensions; `shapes` sets whole input shapes, with None for a free size;
+    `outputs` cuts the model at those tensors. `emit="onnx"` stops after the import.
+    """
+    if emit not in ("torch", "onnx"):
+        raise Error(f"emit must be torch or onnx, not {emit!r}")
+    with compiling():
+        module = _module(model, dims, shapes, outputs)
+        return lower_imported(module) if emit == "torch" and OPSETS in module.attributes else module
+
+
+def compile(
+    model: ModelSource | ModuleOp,
+    engine: Engine = "native",
+    *,
+    threads: int | None = None,
+    dims: Dims = None,
+    shapes: InputShapes = None,
+    outputs: Names = None,
+    instrument: Instrument | None = None,
+) -> Program:
+    """Makes a model, a .mlir file or a module ready to run.
+
+    `threads` is for the native engine; by default it uses every core that the process may use.
+    """
+    from onnx_lower.program import PlannedProgram, RankedOnDemand, make_plan
+
+    if engine not in ("native", "interpreter"):
+        raise Error(f"the engine must be native or interpreter, not {engine!r}")
+    if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 1024):
+        raise Error(f"threads must be a number from 1 to 1024, not {threads!r}")
+
+    def planned(module: ModuleOp) -> Program:
+        module = lower_imported(module) if OPSETS in module.attributes else module
+        return PlannedProgram(module, make_plan(module, engine, threads, instrument))
+
+    def with_ranks(ranks: Shapes) -> Program:
+        with compiling():
+            return planned(retype_inputs(module, pinned(inputs, Surgery(shapes=ranks))))
+
+    with compiling():
+        module = _module(model, dims, shapes, outputs)
+        inputs = inputs_of(main_function(module))
+        if OPSETS not in module.attributes or all(
+            innermost(x.type).shape is not None for x in inputs
+        ):
+            return planned(module)
+        if problems := unsupported_nodes(module):
+            raise LoweringError(problems)
+        return RankedOnDemand(module, with_ranks)
+
+
+def load(path: str | os.PathLike[str]) -> ModuleOp:
+    """Reads a .mlir file of either dialect, with the weights file that it names, if any."""
+    from onnx_lower.text.parsing import load_module
+
+    with compiling():
+        return load_module(Path(path))
+
+
+def save(
+    module: ModuleOp, path: str | os.PathLike[str], weights: str | os.PathLike[str] = "inline"
+) -> None:
+    """Writes a module as text. `weights` is "inline", "elide" or the path of a .safetensors file."""
+    from onnx_lower.text.saving import save_module
+
+    with compiling():
+        save_module(module, Path(path), os.fspath(weights))

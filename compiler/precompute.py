@@ -1,0 +1,68 @@
+"""Evaluates, once for a program, every op whose operands are all constants."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container
+from typing import Any
+
+from onnx_lower.dialects.errors import Error
+from onnx_lower.dialects.sizes import Expression
+from onnx_lower.lowering.folding import evaluated, static_size
+from onnx_lower.lowering.graph import LITERAL, Block, Graph, Node, values_in
+from onnx_lower.lowering.tensor import Tensor
+
+_MAX_ELEMENTS = 1 << 28
+
+
+def _has_size(arg: Any) -> bool:
+    return any(map(_has_size, arg)) if type(arg) is tuple else isinstance(arg, Expression)
+
+
+def _plain(arg: Any) -> Any:
+    return (
+        tuple(map(_plain, arg))
+        if type(arg) is tuple
+        else arg.value
+        if isinstance(arg, Tensor)
+        else arg
+    )
+
+
+def _evaluate(node: Node) -> bool:
+    if node.blocks or node.op.random or len(node.results) != 1 or _has_size(node.args):
+        return False
+    result, size = node.results[0], static_size(node.results[0])
+    if (
+        size is None
+        or size > _MAX_ELEMENTS
+        or any(getattr(x, "value", None) is None for x in values_in(node.args))
+    ):
+        return False
+    try:
+        result.value = evaluated(node.op, _plain(node.args), result)
+    except Error:
+        return False  # it fails when it runs, if it ever does
+    result.value.flags.writeable = False
+    return True
+
+
+def _precompute(block: Block, uses: Counter[Any], skip: Container[Node]) -> None:
+    kept = []
+    for node in block.nodes:
+        for inner in node.blocks:
+            _precompute(inner, uses, skip)
+        if node in skip or not _evaluate(node):
+            kept.append(node)
+            continue
+        node.results[0].node = Node(LITERAL, (), node.origin, node.results)
+        for operand in values_in(node.args):
+            uses[operand] -= 1
+            if not uses[operand] and operand.node and not operand.node.args:
+                operand.value = None  # a step on the way to a weight
+    block.nodes = kept
+
+
+def precompute(graph: Graph, skip: Container[Node] = ()) -> None:
+    """The results become constants. Unlike folding, this has no text to keep small."""
+    _precompute(graph.body, graph.use_counts(), skip)

@@ -1,0 +1,1 @@
+"""IR as files: printing, parsing, and weights kept beside the text."""

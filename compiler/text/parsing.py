@@ -1,0 +1,112 @@
+"""Parses IR text. The resource section, which may be gigabytes, never goes through the lexer."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.dialects.func import Func
+from xdsl.ir import Operation
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from onnx_lower.dialects.dtypes import Array, DType
+from onnx_lower.dialects.errors import Error, quoted
+from onnx_lower.dialects.literals import blob_payload, from_raw_bytes
+from onnx_lower.dialects.names import text_of, unescaped
+from onnx_lower.dialects.torch.syntax import TorchOperation
+from onnx_lower.importer.files import file_contents
+from onnx_lower.text.weight_files import CHECKSUM, WEIGHT_FILE, WeightFile
+from onnx_lower.universe import DIALECTS
+
+_SECTION = re.compile(rb"^[ \t]*\{-#", re.MULTILINE)
+_BLOB_OR_END = re.compile(rb'([\w$.]{1,200})\s*:\s*"0x|#-\}')
+_WEIGHT_FILE = re.compile(rf'{re.escape(WEIGHT_FILE)}\s*=\s*"((?:[^"\\\n]|\\.)*)"')
+
+
+def context() -> Context:
+    ctx = Context()
+    ctx.load_dialect(Builtin)
+    ctx.load_dialect(Func)
+    for name, factory in DIALECTS.items():
+        ctx.register_dialect(name, factory)
+    return ctx
+
+
+def _split(data: Any, name: str) -> tuple[str, dict[str, memoryview]]:
+    """The text without its resource section, and the digits of each resource."""
+    blobs, section = {}, _SECTION.search(data)
+    head, at = (section.start(), section.end()) if section else (len(data), len(data))
+    while section:
+        match = _BLOB_OR_END.search(data, at)
+        at = data.find(b'"', match.end()) + 1 if match and match[1] else match.end() if match else 0
+        if not at or not match:
+            raise Error(f"{name}:{data[:head].count(10) + 1}:1: the resource section is cut short")
+        if not match[1]:
+            break
+        blobs[match[1].decode()] = memoryview(data)[match.end() : at - 1]
+    return str(data[:head] + data[at:], "utf-8-sig", "surrogateescape"), blobs
+
+
+class _Parser(Parser):
+    def __init__(self, ctx: Context, data: Any, name: str, folder: Path) -> None:
+        text, self.blobs = _split(data, name)
+        named = _WEIGHT_FILE.search(text.partition("func.func")[0])
+        self.weight_file = WeightFile(folder / unescaped(named[1])) if named else None
+        self.positions: dict[Operation, int] = {}
+        self.text = text
+        super().__init__(ctx, text, name)
+
+    def resource(self, key: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        if key in self.blobs:
+            return from_raw_bytes(blob_payload(self.blobs[key]), shape, dtype)
+        if self.weight_file is None:
+            raise Error(f"the resource {key} is not in this file")
+        return self.weight_file.tensor(key, shape, dtype)
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        self.positions[op] = start
+        return op
+
+
+def parse_module(
+    data: Any, name: str, folder: Path, ctx: Context | None = None, verify: bool = True
+) -> ModuleOp:
+    """`data` is bytes or a mapped file. A weights file that it names is looked for from `folder`."""
+    parser = _Parser.__new__(_Parser)
+    position = 0
+    try:
+        parser.__init__(ctx or context(), data, name, folder)  # type: ignore[misc]
+        try:
+            module = parser.parse_module()
+        finally:
+            position = parser.pos
+        for op, position in parser.positions.items() if verify else ():  # noqa: B007
+            if isinstance(op, TorchOperation):
+                op.verify_()
+            elif not op.name.startswith("onnx."):
+                op.verify(verify_nested_ops=False)
+    except Error:
+        raise
+    except Exception as error:  # xDSL also raises plain errors on some malformed text
+        position = error.span.start if isinstance(error, ParseError) else position
+        reason = error.msg if isinstance(error, ParseError) else str(error)
+        reason = "it nests too deeply" if isinstance(error, RecursionError) else reason
+        if not isinstance(error, ParseError | DiagnosticException | RecursionError):
+            reason = f"malformed IR ({reason})"
+        before = parser.text[:position]
+        place = f"{before.count(chr(10)) + 1}:{position - before.rfind(chr(10))}"
+        raise Error(f"{name}:{place}: {quoted(' '.join(reason.split())[:300])[1:-1]}") from None
+    if parser.weight_file:
+        parser.weight_file.verify(text_of(module.attributes.pop(CHECKSUM, None)))
+        module.attributes.pop(WEIGHT_FILE, None)
+    return module
+
+
+def load_module(path: Path, ctx: Context | None = None, verify: bool = True) -> ModuleOp:
+    return parse_module(file_contents(path).obj, str(path), path.parent, ctx, verify)

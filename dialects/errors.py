@@ -1,0 +1,21 @@
+"""The exceptions that onnx-lower raises on purpose."""
+
+from __future__ import annotations
+
+
+class Error(Exception):
+    """Base of all that onnx-lower raises on purpose."""
+
+
+class Invalid(Error):
+    """Operands or attributes break an operator's rules. Whoever knows the node names it."""
+
+
+class Unsupported(Error):
+    """Valid input that onnx-lower cannot express."""
+
+
+def quoted(name: str) -> str:
+    """A name from a model, made safe for one line of a terminal."""
+    escaped = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
+    return f'"{"".join(escaped)}"'

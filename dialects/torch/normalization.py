@@ -1,0 +1,81 @@
+"""Softmax and layer normalization, kept whole for back ends that have kernels for them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnx_lower.dialects.dtypes import Array, widened
+from onnx_lower.dialects.torch.record import (
+    Constants,
+    TensorInfo,
+    check,
+    check_axis,
+    check_equal,
+    common_dtype,
+    torch_op,
+)
+from onnx_lower.dialects.torch.reduction import reduce
+
+_PIECE = 1 << 16  # elements that stay in cache through all the passes
+
+
+def _softmax_type(x: TensorInfo, axis: int) -> TensorInfo:
+    check_axis(axis, x.rank)
+    return TensorInfo(x.shape, common_dtype(x, kinds="f"))
+
+
+def _below_peak(x: Array, axis: int, out: Array | None = None) -> Any:
+    return np.subtract(x, reduce(np.maximum, x, [axis], True, -np.inf), out=out)
+
+
+@torch_op("aten._softmax", _softmax_type, fixed=(False,))
+def softmax(x: Array, axis: int) -> Array:
+    if not x.size:
+        return x.copy()
+    axis %= x.ndim
+    inner = math.prod(x.shape[axis + 1 :])
+    rows = widened(x).reshape((-1, x.shape[axis]) + (inner,) * (inner > 1))
+    result = np.empty(rows.shape, rows.dtype)
+    step = max(1, _PIECE // rows[0].size)
+    for start in range(0, len(rows), step):
+        piece = _below_peak(rows[start : start + step], 1, result[start : start + step])
+        np.exp(piece, out=piece)
+        piece /= reduce(np.add, piece, [1], True, 0)
+    return result.reshape(x.shape).astype(x.dtype, copy=False)
+
+
+@torch_op("aten._log_softmax", _softmax_type, fixed=(False,))
+def log_softmax(x: Array, axis: int) -> Any:
+    shifted = _below_peak(widened(x), axis)
+    # Each peak adds exactly 1. Summing the rest apart keeps probabilities near 1 accurate.
+    peaks = shifted == 0
+    rest = np.exp(shifted)
+    rest -= peaks
+    extra_peaks = np.count_nonzero(peaks, axis, keepdims=True) - 1
+    shifted -= np.log1p(reduce(np.add, rest, [axis], True, 0) + extra_peaks.astype(rest.dtype))
+    return shifted.astype(x.dtype, copy=False)
+
+
+def _layer_norm_type(
+    x: TensorInfo, sizes: Constants, scale: TensorInfo, bias: TensorInfo, epsilon: float
+) -> TensorInfo:
+    check(0 < len(sizes) == scale.rank == bias.rank <= x.rank, "the ranks do not fit")
+    for shape in x.shape[-len(sizes) :], scale.shape, bias.shape:
+        for size, expected in zip(shape, sizes):
+            check_equal(size, expected, "normalized sizes")
+    return TensorInfo(x.shape, common_dtype(x, scale, bias, kinds="f"))
+
+
+@torch_op("aten.layer_norm", _layer_norm_type, fixed=(False,))
+def layer_norm(x: Array, sizes: Constants, scale: Array, bias: Array, epsilon: float) -> Any:
+    if not x.size:
+        return x.copy()
+    rows = widened(x).reshape(-1, math.prod(sizes))
+    result = rows - rows.sum(1, keepdims=True) / rows.shape[1]
+    result /= np.sqrt(np.vecdot(result, result) / rows.shape[1] + epsilon)[:, None]
+    result *= widened(scale).reshape(-1)
+    result += widened(bias).reshape(-1)
+    return result.reshape(x.shape).astype(x.dtype, copy=False)

@@ -1,0 +1,226 @@
+"""The one builder of torch ops: it infers types, folds, reuses equal ops and stamps origins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, TypeAlias
+
+from onnx_lower.dialects.dtypes import BOOL, I64, STRING, Array, DType
+from onnx_lower.dialects.errors import Invalid, Unsupported, quoted
+from onnx_lower.dialects.literals import SMALL, Literal, contents
+from onnx_lower.dialects.names import Origin
+from onnx_lower.dialects.sizes import Condition, Size, Symbol, Term, Truth, call_of, same, term
+from onnx_lower.dialects.torch import OPS
+from onnx_lower.dialects.torch.record import TensorInfo, TorchOp
+from onnx_lower.dialects.types import BOOLEAN, INT, MAX_RANK, TensorType, TorchType
+from onnx_lower.lowering.context import ACTIVE
+from onnx_lower.lowering.folding import MAX_TERM_LENGTH, fold
+from onnx_lower.lowering.graph import LITERAL, Block, Graph, Node, Opaque
+from onnx_lower.lowering.tensor import Tensor
+
+# Takes an op's arguments, and gives a simpler value or None.
+Rules: TypeAlias = Mapping[str, Callable[..., Any]]
+
+
+class Builder:
+    """Appends to `graph`. Without `rules`, only the integers that decide shapes are folded."""
+
+    def __init__(self, graph: Graph, rules: Rules | None = None, folds: bool = True) -> None:
+        self.graph, self.rules, self.folds = graph, rules, folds
+        self.block, self.depth = graph.body, 0
+        self.origin: Origin | None = None
+        self._literals: dict[Any, Tensor] = {}
+        # What holds in the current region: built ops, asserted conditions and equal sizes.
+        self._known: dict[Any, Any] = {}
+        self._equal: dict[str, Size] = {}
+
+    def __enter__(self) -> Self:
+        self._token = ACTIVE.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        ACTIVE.reset(self._token)
+
+    def op(self, name: str, *args: Any, seed: float | None = None, inferred: Any = None) -> Any:
+        """Gives the op's result, or a tuple of several. Lists must be passed as tuples."""
+        record = OPS[name]
+        key = (record, *[repr(arg) if type(arg) is float else arg for arg in args])
+        result = self._known.get(key)
+        if result is None:
+            inferred = record.infer(*args) if inferred is None else inferred
+            result = self.build(record, args, inferred, seed)
+            if not record.random:
+                self._known[key] = result
+        return result
+
+    def build(
+        self, record: TorchOp, args: tuple[Any, ...], inferred: Any, seed: float | None
+    ) -> Any:
+        if isinstance(inferred, int | Term | Condition):
+            return inferred
+        if self.folds and (folded := fold(record, args, inferred, self.rules is None)) is not None:
+            return self.from_elements(folded, inferred.dtype)
+        if self.rules and (rule := self.rules.get(record.name)):
+            if (simpler := rule(*args)) is not None:
+                return simpler
+        several = isinstance(inferred, tuple)
+        results = self.append(
+            Node(record, args, self.origin, seed=seed), inferred if several else [inferred]
+        )
+        return results if several else results[0]
+
+    def append(self, node: Node, results: Sequence[Any]) -> tuple[Any, ...]:
+        """Adds a node as it is. Scalar results come back as sizes and conditions."""
+        node.results = tuple([self.value(result, node) for result in results])
+        self.block.nodes.append(node)
+        return tuple(map(self.usable, node.results))
+
+    def value(self, like: Any, node: Node | None = None) -> Tensor | Opaque:
+        """A new value for a shape rule's result, with a fresh symbol for each unknown size."""
+        if isinstance(like, TensorType) and like.shape is not None:
+            like = TensorInfo(like.shape, like.dtype)
+        if isinstance(like, TorchType):
+            return Opaque(like, node, self.depth)
+        tensor = Tensor(like.shape, like.dtype, node, self.depth)
+        for size in like.shape:
+            if type(size) is not int:
+                tensor.shape = tuple([self._size(tensor, *at) for at in enumerate(like.shape)])
+                break
+        if len(like.shape) > MAX_RANK or any(type(n) is int and n >= 2**63 for n in like.shape):
+            raise Unsupported(f"a tensor would have over {MAX_RANK} axes, or a size over int64")
+        return tensor
+
+    def _size(self, tensor: Tensor, axis: int, size: Size | None) -> Size:
+        if size is None:
+            return self.symbol(tensor, axis)
+        size = self.canonical(size)
+        if isinstance(size, Term) and len(size.key) > MAX_TERM_LENGTH:
+            self._equal[size.key] = self.symbol(tensor, axis, max(size.low, 0))
+            return self._equal[size.key]
+        return size
+
+    def symbol(self, source: Any, axis: int | None, low: float = 0) -> Term:
+        self.graph.symbol_count += 1
+        return term(Symbol(self.graph.symbol_count, source, axis, low))
+
+    def usable(self, value: Any) -> Any:
+        if isinstance(value, Opaque) and value.type is INT:
+            counts = value.node is None or value.node.op.name == "aten.len.t"
+            return self.symbol(value, None, 0 if counts else -math.inf)
+        if isinstance(value, Opaque) and value.type is BOOLEAN:
+            return self.symbol(value, None) != 0
+        return value
+
+    def literal(self, literal: Literal) -> Tensor:
+        array = literal.array
+        small = array is not None and array.size <= SMALL
+        key = (literal.dtype, literal.shape, contents(array)) if small else id(literal)  # type: ignore[arg-type]
+        if key not in self._literals:
+            node = Node(LITERAL, (literal,), self.origin)
+            tensor = self._literals[key] = Tensor(literal.shape, literal.dtype, node, 0)
+            tensor.value, node.results = array, (tensor,)
+        return self._literals[key]
+
+    def from_elements(self, elements: Array, dtype: DType) -> Tensor:
+        """A tensor from an array of values, or from an object array of sizes."""
+        if elements.dtype == object and dtype != STRING:
+            if any(isinstance(element, Term) for element in elements.flat):
+                return self._followed(elements, dtype)
+            elements = elements.astype(I64).astype(dtype)
+        return self.literal(Literal.of(elements))
+
+    def _followed(self, elements: Array, dtype: DType) -> Tensor:
+        items = tuple(elements.flat)
+        key = (items, elements.shape, dtype)
+        if key not in self._known:
+            node = Node(OPS["aten.tensor"], (items, dtype), self.origin)
+            (tensor,) = self.append(node, [TensorInfo((len(items),), dtype)])
+            if elements.ndim != 1:
+                tensor.elements = elements.reshape(-1)
+                node = Node(OPS["aten.view"], (tensor, elements.shape), self.origin)
+                (tensor,) = self.append(node, [TensorInfo(elements.shape, dtype)])
+            tensor.elements = elements
+            self._known[key] = tensor
+        result: Tensor = self._known[key]
+        return result
+
+    def truth(self, flag: Tensor) -> Truth:
+        """The condition that a tensor of one bool holds."""
+        known = flag.value if flag.elements is None else flag.elements
+        if known is not None and known.size == 1 and flag.dtype == BOOL:
+            element = known.item()
+            chosen = call_of(element, "select")
+            return chosen[0] if chosen and chosen[1:] == (1, 0) else element != 0  # type: ignore[no-any-return]
+        return self.op("aten.Bool.Tensor", flag)  # type: ignore[no-any-return]
+
+    def knows(self, condition: Truth) -> bool:
+        """Whether the condition is certain to hold here."""
+        if not isinstance(condition, Condition):
+            return bool(condition)
+        left, right = condition.args
+        match condition.relation:
+            case "eq" if same(self.canonical(left), self.canonical(right)):
+                return True
+            case "or" if self.knows(left) or self.knows(right):
+                return True
+        return condition.key in self._known
+
+    def require(self, condition: Truth, message: str) -> None:
+        if not isinstance(condition, Condition):
+            if not condition:
+                raise Invalid(message)
+        elif condition.relation == "and":
+            for part in condition.args:
+                self.require(part, message)
+        elif not self.knows(condition):
+            self.append(Node(OPS["runtime.assert"], (condition, message), self.origin), ())
+            self.assume(condition)
+
+    def assume(self, condition: Condition, equalities: bool = True) -> None:
+        self._known[condition.key] = True
+        if equalities and condition.relation == "eq":
+            sides = map(self.canonical, condition.args)
+            kept, dropped = sorted(sides, key=lambda n: (isinstance(n, Term), len(str(n)), str(n)))
+            if isinstance(dropped, Term) and not same(kept, dropped):
+                self._equal[dropped.key] = kept
+
+    def canonical(self, size: Size) -> Size:
+        """One representative of all the sizes that were asserted to be equal."""
+        if not self._equal:
+            return size
+        while isinstance(size, Term) and size.key in self._equal:
+            size = self._equal[size.key]
+        if chosen := call_of(size, "select"):
+            yes, no = self.canonical(chosen[1]), self.canonical(chosen[2])
+            return yes if same(yes, no) else size
+        return size
+
+    @contextmanager
+    def region(self, block: Block) -> Iterator[Block]:
+        """Builds inside `block`; what is learned there is forgotten on leaving."""
+        outer, sizes = self.block, (len(self._known), len(self._equal))
+        self.block, self.depth = block, self.depth + 1
+        try:
+            yield block
+        finally:
+            self.block, self.depth = outer, self.depth - 1
+            for table, size in zip((self._known, self._equal), sizes):
+                while len(table) > size:
+                    table.popitem()
+
+    def declare_inputs(self) -> list[Any]:
+        """Makes the graph's arguments. Axes with one name share one size, which is asserted."""
+        values = [self.value(declared.type) for declared in self.graph.inputs]
+        self.block.args = tuple(values)
+        named: dict[str, Size] = {}
+        for declared, value in zip(self.graph.inputs, values):
+            if not isinstance(value, Tensor):
+                continue
+            for name, size in zip(declared.dims, value.shape):
+                if name and isinstance(size, Term):
+                    message = f"input {quoted(declared.name)} disagrees on the size {quoted(name)}"
+                    self.require(named.setdefault(name, size) == size, message)
+            value.shape = tuple(map(self.canonical, value.shape))
+        return values

@@ -1,0 +1,241 @@
+"""The one forward walk that lowers the onnx dialect, node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from onnx_lower.dialects.errors import Error, Invalid, Unsupported
+from onnx_lower.dialects.names import Origin
+from onnx_lower.dialects.onnx.ops import OPSETS, NodeOp, NoValueOp
+from onnx_lower.dialects.onnx.schemas import Schema, schema_of
+from onnx_lower.dialects.plain_attributes import values_of
+from onnx_lower.dialects.signature import inputs_of, main_function, output_names
+from onnx_lower.dialects.sizes import Condition, symbols
+from onnx_lower.dialects.types import NONE, TorchType, tensor_type, with_shape
+from onnx_lower.lowering import operators
+from onnx_lower.lowering.builder import Builder, Rules
+from onnx_lower.lowering.control import Undecided, if_else
+from onnx_lower.lowering.function_bodies import function_body
+from onnx_lower.lowering.graph import Graph
+from onnx_lower.lowering.registry import Lowering, lowering_of
+from onnx_lower.lowering.tensor import Tensor
+
+__all__ = ["LoweringError", "lower_module", "operators"]
+
+MAX_RANK_SPLITS = 64  # copies of what follows nodes whose rank is decided at run time
+# Loop bodies are lowered again until their shapes settle, and nested loops multiply that.
+MAX_RELOWERINGS = 2000
+
+
+class LoweringError(Error):
+    """Lists every node that could not be lowered."""
+
+    def __init__(self, problems: Sequence[str]) -> None:
+        count = f"{len(problems)} nodes" if len(problems) > 1 else "1 node"
+        super().__init__("\n  ".join([f"cannot lower {count}:", *problems]))
+        self.problems = list(problems)
+
+
+def module_opsets(module: ModuleOp) -> dict[str, int]:
+    try:
+        return {
+            str(domain): int(version) for domain, version in values_of(module.attributes)[OPSETS]
+        }
+    except (KeyError, TypeError, ValueError):
+        raise Error(f"the module has no valid {OPSETS}, so it is not in the onnx dialect") from None
+
+
+@cache
+def _unranked(of: Any) -> TorchType:
+    return with_shape(of, None) if isinstance(of, TorchType) else tensor_type(None, of)
+
+
+def _plain_type(value: Any) -> TorchType | None:
+    return (
+        None
+        if value is None
+        else _unranked(value.dtype if isinstance(value, Tensor) else value.type)
+    )
+
+
+class _Walk:
+    def __init__(self, builder: Builder, module: ModuleOp) -> None:
+        self.builder, self.opsets = builder, module_opsets(module)
+        self.entry = main_function(module).body.block
+        self.values: dict[SSAValue, Any] = {}
+        self.problems: dict[Operation, str] = {}
+        self.visits: dict[Block, int] = {}
+        self.in_body = False  # of an ONNX function, whose nodes take the caller's origin
+        self.splits = 0
+
+    def opset(self, op: NodeOp) -> int:
+        domain = op.operator[0]
+        version = (op.header if op.properties else {}).get("opset", self.opsets.get(domain))
+        if not isinstance(version, int):
+            raise Invalid("the model does not import its domain")
+        return version
+
+    def definitions(self, op: NodeOp) -> tuple[Schema | None, Lowering | None]:
+        key = (*op.operator, self.opset(op))
+        return schema_of(*key), lowering_of(*key)
+
+    def described(self, op: NodeOp, error: object) -> str:
+        domain, op_type = op.operator
+        origin = Origin.of(op.location) or Origin("", op_type, "?")
+        version = op.header.get("opset", self.opsets.get(domain, "?"))
+        return f"{origin}, domain {ascii(domain or 'ai.onnx')[1:-1]}, opset {version}: {error}"
+
+    def check_support(self, block: Block) -> None:
+        """Finds what is wrong whatever the inputs are, also behind a node that fails."""
+        for op in block.ops:
+            if not isinstance(op, NodeOp):
+                if op is not block.last_op:
+                    raise Error(f"{op.name} is not in the onnx dialect")
+                continue
+            try:
+                if not isinstance(op, NoValueOp):
+                    self.check_node(op)
+            except Error as error:
+                self.problems[op] = self.described(op, error)
+            for region in op.regions:
+                known = len(self.problems)
+                if len(region.blocks) != 1 or region.block.last_op is None:
+                    raise Error(self.described(op, "a subgraph must be one block"))
+                self.check_support(region.block)
+                if len(self.problems) > known:
+                    self.problems.setdefault(op, "")
+
+    def check_node(self, op: NodeOp) -> None:
+        schema, lowering = self.definitions(op)
+        if lowering is None and not (schema and schema.has_body):
+            raise Unsupported("the operator is not supported")
+        attributes = values_of(op.attributes)
+        if schema:
+            present = [operand.type != NONE for operand in op._operands]
+            while present and not present[-1]:
+                present.pop()
+            schema.check_node(present, len(op.results), attributes, op.graphs)
+        if lowering:
+            lowering.check_attributes(attributes, schema.defaults if schema else {})
+
+    def block(self, block: Block, *inputs: Any) -> list[Any]:
+        if len(inputs) != len(block.args):
+            raise Invalid(f"a subgraph takes {len(block.args)} inputs, not {len(inputs)}")
+        self.visits[block] = self.visits.get(block, 0) + 1
+        if self.visits[block] > MAX_RELOWERINGS:
+            raise Unsupported("loops nest too deeply")
+        self.values.update(zip(block.args, inputs))
+        origin = self.builder.origin
+        try:
+            return self.rest(block.first_op, self.builder.graph.symbol_count)
+        finally:
+            self.builder.origin = origin
+
+    def rest(self, op: Operation | None, first_symbol: int) -> list[Any]:
+        """Lowers from `op` to the end of its block, and gives the block's results."""
+        values = self.values
+        outermost = op is not None and op.parent is self.entry
+        while isinstance(op, NodeOp):
+            if op not in self.problems and all(operand in values for operand in op._operands):
+                try:
+                    values.update(zip(op.results, self.node(op)))
+                except Undecided as undecided:
+                    serials = (int(symbol.key[1:]) for symbol in symbols(undecided.condition))
+                    if not outermost and max(serials) <= first_symbol:
+                        raise  # the blocks around this one can decide it too
+                    return self.split(op, undecided.condition, first_symbol)
+                except Error as error:
+                    if not outermost or self.splits:
+                        cause = error if self.in_body else self.described(op, error)
+                        raise type(error)(cause) from error
+                    self.problems[op] = self.described(op, error)
+            op = op.next_op
+        assert op is not None
+        return [values.get(operand) for operand in op._operands]
+
+    def split(self, op: NodeOp, condition: Condition, first_symbol: int) -> list[Any]:
+        """Lowers `op` and all that follows it twice, once for each outcome."""
+        self.splits += 1
+        if self.splits > MAX_RANK_SPLITS:
+            reason = f"ranks depend on run-time values in over {MAX_RANK_SPLITS} ways"
+            raise Unsupported(self.described(op, reason))
+        rest = partial(self.rest, op, first_symbol)
+        return list(if_else(condition, rest, rest))
+
+    def node(self, op: NodeOp) -> list[Any]:
+        if isinstance(op, NoValueOp):
+            return [None]
+        if not self.in_body:
+            self.builder.origin = Origin.of(op.location)
+        schema, lowering = self.definitions(op)
+        inputs = [self.values[operand] for operand in op._operands]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = values_of(op.attributes)
+        if schema:
+            if not self.in_body:
+                schema.check_types(tuple(map(_plain_type, inputs)))
+            attributes = schema.defaults | attributes
+        wanted = [result.type != NONE for result in op.results]
+        if lowering is None:
+            return self.inline(schema, inputs, attributes, wanted)
+        for name, region in op.graphs.items():
+            attributes[name] = partial(self.block, region.block)
+        try:
+            results = lowering(inputs, attributes, opset=self.opset(op), output_count=len(wanted))
+        except (Error, Undecided, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            raise Invalid(f"the node is malformed ({type(error).__name__}: {error})") from error
+        results += [None] * (len(wanted) - len(results))
+        for index, (result, value) in enumerate(zip(op.results, results)):
+            if value is None and result.first_use is not None:
+                raise Unsupported(f"output {index} is not supported")
+        return results
+
+    def inline(
+        self,
+        schema: Schema | None,
+        inputs: list[Any],
+        attributes: dict[str, Any],
+        wanted: list[bool],
+    ) -> list[Any]:
+        if schema is None or not schema.has_body:
+            raise Unsupported("its function body needs an operator that is not supported")
+        body = function_body(schema, self.opsets, inputs, attributes, wanted)
+        outer, self.in_body = self.in_body, True
+        try:
+            return self.block(body, *inputs)
+        finally:
+            self.in_body = outer
+
+
+def unsupported_nodes(module: ModuleOp) -> list[str]:
+    """Those that fail whatever their inputs are."""
+    walk = _Walk(Builder(Graph([], [])), module)
+    walk.check_support(walk.entry)
+    return [problem for problem in walk.problems.values() if problem]
+
+
+def lower_module(module: ModuleOp, rules: Rules | None) -> Graph:
+    main = main_function(module)
+    attributes = {name: value for name, value in module.attributes.items() if name != OPSETS}
+    graph = Graph(inputs_of(main), output_names(main), attributes=attributes)
+    with Builder(graph, rules) as builder:
+        walk = _Walk(builder, module)
+        walk.check_support(walk.entry)
+        try:
+            graph.body.results = tuple(walk.block(walk.entry, *builder.declare_inputs()))
+        except (Invalid, Unsupported) as error:
+            walk.problems[main] = str(error)
+    if walk.problems:
+        raise LoweringError([problem for problem in walk.problems.values() if problem])
+    if any(result is None for result in graph.body.results):
+        raise Error("an output of the graph has no name")
+    graph.prune()
+    return graph

@@ -1,0 +1,1 @@
+"""The commands. Each imports the compiler only once its arguments are parsed."""

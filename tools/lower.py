@@ -1,0 +1,103 @@
+"""onnx-lower: lower an ONNX model to the torch dialect of torch-mlir."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import sys
+import time
+
+from onnx_lower.tools._command import add_outputs_option, add_size_options, run_command
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="onnx-lower", description="Lower an ONNX model to torch-mlir's torch dialect."
+    )
+    parser.add_argument("model", help="an ONNX file, binary or text")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", help="the file to write (default: standard output)"
+    )
+    parser.add_argument(
+        "--emit", choices=["onnx", "torch"], default="torch", help="the dialect (default: torch)"
+    )
+    parser.add_argument(
+        "--weights",
+        metavar="inline|elide|FILE.safetensors",
+        help="default: inline, but elide when writing to a terminal",
+    )
+    add_size_options(parser)
+    add_outputs_option(parser)
+    parser.add_argument(
+        "--summary", action="store_true", help="describe the model; IR is written only with -o"
+    )
+    parser.add_argument(
+        "--print-ir-after-all",
+        action="store_true",
+        help="show the IR after each pass, on standard error",
+    )
+    parser.add_argument(
+        "--timing", action="store_true", help="show the time of each stage, on standard error"
+    )
+    return parser.parse_args()
+
+
+def _lower(args: argparse.Namespace) -> int:
+    clock = [("", time.perf_counter())]
+    from pathlib import Path
+
+    from xdsl.dialects.builtin import ModuleOp
+
+    from onnx_lower.importer import import_model
+    from onnx_lower.importer.files import LoadedModel
+    from onnx_lower.importer.inputs import Surgery
+    from onnx_lower.lowering.graph import Graph
+    from onnx_lower.lowering.writing import write_graph
+    from onnx_lower.pipeline import compiling, lower_imported
+    from onnx_lower.text.printing import write_module
+    from onnx_lower.text.saving import save_module
+
+    def finished(stage: str, result: ModuleOp | Graph | None = None) -> None:
+        clock.append((stage, time.perf_counter()))
+        if args.print_ir_after_all and result is not None:
+            sys.stderr.buffer.write(f"// ----- IR after {stage} -----\n".encode())
+            write_module(
+                write_graph(result) if isinstance(result, Graph) else result,
+                sys.stderr.buffer,
+                elide=True,
+            )
+
+    finished("start-up")
+    with compiling():
+        loaded = LoadedModel(args.model, borrow=True)
+        module = import_model(loaded, Surgery(dict(args.dim), dict(args.shape), args.outputs))
+        finished("import", module)
+        if args.summary:
+            from onnx_lower.summary import summarize
+
+            text, complete = summarize(module)
+            print(text, file=sys.stderr if args.output == "-" else sys.stdout)
+            if not complete or not args.output:
+                return 0 if complete else 1
+        if args.emit == "torch":
+            module = lower_imported(module, finished)
+            finished("write ops")
+        on_terminal = args.output in (None, "-") and sys.stdout.isatty()
+        weights = args.weights or ("elide" if on_terminal else "inline")
+        save_module(module, Path(args.output) if args.output else None, weights, loaded.paths)
+        finished("print")
+    for (_, start), (stage, end) in zip(clock, clock[1:]) if args.timing else ():
+        print(f"{stage:24}{(end - start) * 1e3:9.1f} ms", file=sys.stderr)
+    return 0
+
+
+def main() -> int:
+    args = _arguments()
+    gc.disable()
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # starting its threads would take longer than any fold
+    status = run_command("onnx-lower", lambda: _lower(args))
+    gc.freeze()  # spares the collection at exit
+    return status
