@@ -100,7 +100,7 @@ class _Planner:
                     "the IR's weights were elided, so it cannot run; lower it with --weights inline"
                 )
             return self.slots[arg] if arg in self.slots else self.new(arg, arg.value)  # type: ignore[union-attr]
-        if any(values_in([arg], sizes=False)):
+        if type(arg) is tuple and arg and isinstance(arg[0], Tensor | Opaque):
             index, get = self.new(), _getter([self.slot(item, steps, dead, origin) for item in arg])
             steps.append(
                 Step(lambda slots: slots.__setitem__(index, tuple(get(slots))), (), origin)

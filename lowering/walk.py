@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported
 from onnx_lower.dialects.names import Origin
-from onnx_lower.dialects.onnx.ops import OPSETS, NodeOp, NoValueOp
+from onnx_lower.dialects.onnx.ops import OPSETS, InitializerOp, NodeOp, NoValueOp
 from onnx_lower.dialects.onnx.schemas import Schema, schema_of
 from onnx_lower.dialects.plain_attributes import values_of
 from onnx_lower.dialects.signature import inputs_of, main_function, output_names
@@ -72,6 +72,7 @@ class _Walk:
         self.visits: dict[Block, int] = {}
         self.in_body = False  # of an ONNX function, whose nodes take the caller's origin
         self.splits = 0
+        self.depth = -1  # of the region that the current block's nodes go into
 
     def opset(self, op: NodeOp) -> int:
         domain = op.operator[0]
@@ -98,7 +99,7 @@ class _Walk:
                     raise Error(f"{op.name} is not in the onnx dialect")
                 continue
             try:
-                if not isinstance(op, NoValueOp):
+                if not isinstance(op, InitializerOp | NoValueOp):
                     self.check_node(op)
             except Error as error:
                 self.problems[op] = self.described(op, error)
@@ -130,25 +131,25 @@ class _Walk:
         if self.visits[block] > MAX_RELOWERINGS:
             raise Unsupported("loops nest too deeply")
         self.values.update(zip(block.args, inputs))
-        origin = self.builder.origin
+        origin, outer_depth = self.builder.origin, self.depth
         try:
-            return self.rest(block.first_op, self.builder.graph.symbol_count)
+            return self.rest(block.first_op, outer_depth)
         finally:
-            self.builder.origin = origin
+            self.builder.origin, self.depth = origin, outer_depth
 
-    def rest(self, op: Operation | None, first_symbol: int) -> list[Any]:
+    def rest(self, op: Operation | None, outer_depth: int) -> list[Any]:
         """Lowers from `op` to the end of its block, and gives the block's results."""
-        values = self.values
+        values, self.depth = self.values, self.builder.depth
         outermost = op is not None and op.parent is self.entry
         while isinstance(op, NodeOp):
             if op not in self.problems and all(operand in values for operand in op._operands):
                 try:
                     values.update(zip(op.results, self.node(op)))
                 except Undecided as undecided:
-                    serials = (int(symbol.key[1:]) for symbol in symbols(undecided.condition))
-                    if not outermost and max(serials) <= first_symbol:
-                        raise  # the blocks around this one can decide it too
-                    return self.split(op, undecided.condition, first_symbol)
+                    sources = [symbol.source for symbol in symbols(undecided.condition)]
+                    if max(source.depth for source in sources) <= outer_depth:
+                        raise  # the block around this one can decide it too
+                    return self.split(op, undecided.condition, outer_depth)
                 except Error as error:
                     if not outermost or self.splits:
                         cause = error if self.in_body else self.described(op, error)
@@ -158,13 +159,13 @@ class _Walk:
         assert op is not None
         return [values.get(operand) for operand in op._operands]
 
-    def split(self, op: NodeOp, condition: Condition, first_symbol: int) -> list[Any]:
+    def split(self, op: NodeOp, condition: Condition, outer_depth: int) -> list[Any]:
         """Lowers `op` and all that follows it twice, once for each outcome."""
         self.splits += 1
         if self.splits > MAX_RANK_SPLITS:
             reason = f"ranks depend on run-time values in over {MAX_RANK_SPLITS} ways"
             raise Unsupported(self.described(op, reason))
-        rest = partial(self.rest, op, first_symbol)
+        rest = partial(self.rest, op, outer_depth)
         return list(if_else(condition, rest, rest))
 
     def node(self, op: NodeOp) -> list[Any]:
@@ -172,6 +173,8 @@ class _Walk:
             return [None]
         if not self.in_body:
             self.builder.origin = Origin.of(op.location)
+        if isinstance(op, InitializerOp):
+            return [self.builder.literal(op.literal)]
         schema, lowering = self.definitions(op)
         inputs = [self.values[operand] for operand in op._operands]
         while inputs and inputs[-1] is None:

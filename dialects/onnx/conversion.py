@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import Origin, decoded
-from onnx_lower.dialects.onnx.ops import VALUE, NoValueOp, YieldOp, node_class
+from onnx_lower.dialects.onnx.ops import VALUE, InitializerOp, NoValueOp, YieldOp, node_class
 from onnx_lower.dialects.onnx.ordering import all_nodes, in_order, origin_of
 from onnx_lower.dialects.onnx.protos import (
     ExternalReader,
@@ -124,7 +124,7 @@ class Converter:
         ]
 
     def _constant(self, name: str, literal: Literal, scope: Scope) -> None:
-        op = node_class("", "Constant").create(
+        op = InitializerOp.create(
             result_types=[tensor_type(literal.shape, literal.dtype)],
             attributes={"value": plain(literal)},
             location=Origin(literal.name, "", "").location(),

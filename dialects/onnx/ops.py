@@ -10,6 +10,8 @@ from xdsl.ir import Attribute, Dialect, Operation, Region
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from onnx_lower.dialects.errors import Invalid
+from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import parse_string, string_literal, with_parsed_location
 from onnx_lower.dialects.plain_attributes import (
     dictionary_text,
@@ -116,6 +118,19 @@ class NoValueOp(NodeOp):
     name, schema_name = "onnx.NoValue", "NoValue"
 
 
+class InitializerOp(NodeOp):
+    """A constant of the graph that no node makes. Its location holds its name."""
+
+    name, schema_name = "onnx.Initializer", "Initializer"
+
+    @property
+    def literal(self) -> Literal:
+        literal = values_of(self.attributes).get("value")
+        if not isinstance(literal, Literal):
+            raise Invalid("an initializer needs a tensor as its value")
+        return literal
+
+
 class YieldOp(TorchYieldOp):
     name = "onnx.Yield"
 
@@ -129,4 +144,4 @@ def node_class(domain: str, op_type: str) -> type[NodeOp]:
 
 def dialect() -> Dialect:
     generated = {node_class(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
-    return Dialect("onnx", [*generated | {OtherNodeOp}, NoValueOp, YieldOp], [ValueType])
+    return Dialect("onnx", [*generated | {OtherNodeOp}, NoValueOp, InitializerOp, YieldOp], [ValueType])

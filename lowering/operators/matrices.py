@@ -29,9 +29,10 @@ def gemm(
     transA: bool,
     transB: bool,
     broadcast: bool = False,
+    opset: int,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "both operands must be matrices")
-    y = (a.transpose() if transA else a) @ (b.transpose() if transB else b)
+    require(b.rank == 2 and (a.rank == 2 or opset >= 29), "both operands must be matrices")
+    y = (a.transpose() if transA and a.rank > 1 else a) @ (b.transpose() if transB else b)
     if not dtypes.is_float(a.dtype) and not (alpha.is_integer() and beta.is_integer()):
         y = y.to(dtypes.F64)
     y = y * alpha

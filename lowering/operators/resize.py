@@ -57,18 +57,17 @@ class _Axis:
         """Where each output element lies in the input."""
         x, old, new = arange(self.new, dtype), constant(self.old, dtype), constant(self.new, dtype)
         scale = None if self.scale is None else self.scale.to(dtype)
-        length = new if scale is None else old * scale
         if transform == "tf_crop_and_resize":
             start, end = (side.to(dtype) * (old - 1) for side in self.crop)
-            return where(length > 1, start + x * (end - start) / (length - 1), (start + end) / 2)
+            return where(new > 1, start + x * (end - start) / (new - 1), (start + end) / 2)
         if transform == "align_corners":
-            return where(length > 1, x * (old - 1) / (length - 1), 0)
+            return where(new > 1, x * (old - 1) / (new - 1), 0)
         x = x if transform == "asymmetric" else x + 0.5
         x = x * old / new if scale is None else x / scale  # multiplying first keeps ties exact
         if transform in ("asymmetric", "tf_half_pixel_for_nn"):
             return x
         if transform == "half_pixel_symmetric":
-            return x - 0.5 + old / 2 * (1 - new / length)
+            return x - 0.5 if scale is None else x - 0.5 + (old - new / scale) / 2
         return where(new > 1, x - 0.5, 0) if transform == "pytorch_half_pixel" else x - 0.5
 
 

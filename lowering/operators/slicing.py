@@ -84,6 +84,15 @@ def split_node(
     return [x.slice(axis, part * index, part * (index + 1)) for index in range(num_outputs)]
 
 
+def _pad_with(x: Tensor, pairs: list[tuple[Size, Size]], value: Tensor) -> Tensor:
+    if value.value is not None and dtypes.kind(x.dtype) in "biuf":
+        return x.pad(pairs, value.scalar())
+    for axis, pair in enumerate(pairs):
+        head, tail = (value.expand(*replaced(x.shape, axis, size)) for size in pair)
+        x = cat([head, x, tail], axis)
+    return x
+
+
 def _pad_by_index(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
     size = x.shape[axis]
     require((size > 0) | (before + after == 0), f"an empty axis cannot be padded in {mode} mode")
@@ -106,24 +115,16 @@ def pad(
 ) -> Tensor:
     axes = checked_axes(range(x.rank) if axes is None else axes, x.rank)
     sides = (per_axis(axes, side, [0] * x.rank) for side in (pads[: len(axes)], pads[len(axes) :]))
-    pairs = []
-    for axis, (before, after) in enumerate(zip(*sides)):
+    amounts = list(zip(*sides))
+    pairs = [(maximum(before, 0), maximum(after, 0)) for before, after in amounts]
+    if mode == "constant":
+        given = value is not None and not same(value.numel, 0)
+        x = _pad_with(x, pairs, value.view().to(x.dtype) if value is not None and given else zeros((), x.dtype))
+    for axis, (before, after) in enumerate(amounts):
         start, end = -minimum(before, 0), x.shape[axis] + minimum(after, 0)
         x = x.narrow(axis, start, end - start)
-        pairs.append((maximum(before, 0), maximum(after, 0)))
-    value = (
-        zeros((), x.dtype) if value is None or same(value.numel, 0) else value.view().to(x.dtype)
-    )
-    if mode == "constant" and value.value is not None and dtypes.kind(x.dtype) in "biuf":
-        return x.pad(pairs, value.scalar())
-    for axis, (before, after) in enumerate(pairs):
-        if same(before + after, 0):
-            continue
-        if mode == "constant":
-            head, tail = (value.expand(*replaced(x.shape, axis, size)) for size in (before, after))
-            x = cat([head, x, tail], axis)
-        else:
-            x = _pad_by_index(x, axis, before, after, mode)
+        if mode != "constant" and not same(sum(pairs[axis]), 0):
+            x = _pad_by_index(x, axis, *pairs[axis], mode)
     return x
 
 

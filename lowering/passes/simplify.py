@@ -13,6 +13,7 @@ from onnx_lower.dialects.torch.record import Shape, replaced
 from onnx_lower.dialects.transposition import reduce_transpose
 from onnx_lower.lowering.builder import Rules
 from onnx_lower.lowering.context import current, op
+from onnx_lower.lowering.folding import MAX_FOLDED
 from onnx_lower.lowering.tensor import Tensor
 
 
@@ -118,9 +119,10 @@ def _neutral(
 
 
 def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
-    if condition.scalar() is None:
+    flags = condition.value
+    if flags is None or flags.size > MAX_FOLDED or flags.all() != flags.any():
         return None
-    chosen = a if condition.scalar() else b
+    chosen = a if flags.all() else b
     return (
         chosen
         if same_shape(OPS["aten.where.self"].infer(condition, a, b).shape, chosen.shape)

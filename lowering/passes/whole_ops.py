@@ -166,37 +166,31 @@ def _scores(scores: Tensor) -> tuple[Tensor, Tensor, float] | None:
 
 
 def _attention(uses: Counter[Any], result: Tensor, weights: Tensor, v: Tensor) -> Tensor | None:
-    guard = weights.made_by("aten.where.self")  # where(isnan(weights), 0, weights)
-    guarded = bool(
-        guard
-        and guard[0].made_by("aten.ne.Tensor") == (guard[2],) * 2
-        and _number(guard[1], v) == 0
-    )
-    if guard and guarded and uses[weights] == 1:
-        weights = guard[2]
+    guard = weights.made_by("aten.where.self")  # zeroes the rows that are masked out altogether
+    if not guard or uses[weights] != 1 or _number(guard[1], v) != 0:
+        return _unguarded_attention(uses, weights, v, 1)
+    rows, _, weights = guard
+    finds_nan = rows.made_by("aten.ne.Tensor") == (weights, weights)
+    if not finds_nan and not (rows.static_shape[-1:] == (1,) and same_shape(guard[2].shape[:-1], result.shape[:-1])):
+        return None
+    if (y := _unguarded_attention(uses, weights, v, 3 if finds_nan else 1)) is None:
+        return None
+    # A row of zero weights gives 0, unless a value is not finite.
+    return where(y.ne(y) if finds_nan else rows, (v * 0).sum(-2, keep=True), y)
+
+
+def _unguarded_attention(uses: Counter[Any], weights: Tensor, v: Tensor, own_uses: int) -> Tensor | None:
     softmax = weights.made_by("aten._softmax")
-    if (
-        not softmax
-        or weights.axis(softmax[1]) != weights.rank - 1
-        or uses[weights] != (3 if guarded else 1)
-    ):
+    if not softmax or weights.axis(softmax[1]) != weights.rank - 1 or uses[weights] != own_uses:
         return None
     for scores, mask in [(softmax[0], None), *_either_order(softmax[0], ADD)]:
         if not (found := _scores(scores)) or uses[scores] != 1:
             continue
         q, k, scale = found
-        batches_agree = all(same_shape(x.shape[:-2], weights.shape[:-2]) for x in (q, k, v))
-        if q.rank >= 3 and batches_agree and same_shape(scores.shape, weights.shape):
-            return _whole_attention(q, k.transpose(), v, mask, scale, guarded)
+        batches_agree = all(x.rank >= 3 and same_shape(x.shape[:-2], weights.shape[:-2]) for x in (q, k, v))
+        if batches_agree and same_shape(scores.shape, weights.shape):
+            return op("aten.scaled_dot_product_attention", q, k.transpose(), v, mask, 0.0, False, scale)
     return None
-
-
-def _whole_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, guarded: bool
-) -> Tensor:
-    y = op("aten.scaled_dot_product_attention", q, k, v, mask, 0.0, False, scale)
-    # The guard zeroes a row of weights, which gives 0 unless a value is not finite.
-    return where(y.ne(y), (v * 0).sum(-2, keep=True), y) if guarded else y
 
 
 def _product(uses: Counter[Any], result: Tensor, *_: Tensor) -> Tensor | None:
