@@ -20,7 +20,7 @@ from onnx_lower.lowering.walk import LoweringError, unsupported_nodes
 from onnx_lower.pipeline import compiling, lower_imported
 
 if TYPE_CHECKING:
-    from onnx_lower.plan import Instrument
+    from onnx_lower.profile import Profile
     from onnx_lower.program import Engine, Program, Shapes
 
 Dims: TypeAlias = Mapping[str, int] | None
@@ -71,37 +71,33 @@ def compile(
     dims: Dims = None,
     shapes: InputShapes = None,
     outputs: Names = None,
-    instrument: Instrument | None = None,
+    profile: Profile | None = None,
 ) -> Program:
     """Makes a model, a .mlir file or a module ready to run.
 
     `threads` is for the native engine; by default it uses every core that the process may use.
     """
-    from onnx_lower.program import PlannedProgram, RankedOnDemand, make_plan
+    from onnx_lower.program import PlannedProgram, RankedOnDemand
 
     if engine not in ("native", "interpreter"):
         raise Error(f"the engine must be native or interpreter, not {engine!r}")
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 1024):
         raise Error(f"threads must be a number from 1 to 1024, not {threads!r}")
 
-    def planned(module: ModuleOp) -> Program:
-        module = lower_imported(module) if OPSETS in module.attributes else module
-        return PlannedProgram(module, make_plan(module, engine, threads, instrument))
-
     def with_ranks(ranks: Shapes) -> Program:
         with compiling():
-            return planned(retype_inputs(module, pinned(inputs, Surgery(shapes=ranks))))
+            ranked = retype_inputs(module, pinned(inputs, Surgery(shapes=ranks)))
+            return PlannedProgram(lower_imported(ranked), engine, threads, profile, owned=False)
 
     with compiling():
         module = _module(model, dims, shapes, outputs)
         inputs = inputs_of(main_function(module))
-        if OPSETS not in module.attributes or all(
-            innermost(x.type).shape is not None for x in inputs
-        ):
-            return planned(module)
-        if problems := unsupported_nodes(module):
-            raise LoweringError(problems)
-        return RankedOnDemand(module, with_ranks)
+        if OPSETS in module.attributes and any(innermost(x.type).shape is None for x in inputs):
+            if problems := unsupported_nodes(module):
+                raise LoweringError(problems)
+            return RankedOnDemand(module, with_ranks)
+        module = lower_imported(module) if OPSETS in module.attributes else module
+        return PlannedProgram(module, engine, threads, profile, owned=module is not model)
 
 
 def load(path: str | os.PathLike[str]) -> ModuleOp:

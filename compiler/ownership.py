@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+
+class Lease:
+    """The base of an array whose memory goes back to its owner once the array is gone."""
+
+    def __init__(self, memory: Any, size: int, give_back: Callable[[Any], None]) -> None:
+        self._memory, self._give_back = memory, give_back
+        self.__array_interface__ = memory.__array_interface__ | {"shape": (size,)}
+
+    def __del__(self) -> None:
+        self._give_back(self._memory)
 
 
 def _references(slots: list[Any], index: int) -> tuple[int, int]:
@@ -21,6 +33,6 @@ def is_private(slots: list[Any], index: int) -> bool:
     base = slots[index].base
     if own != _ALONE or not slots[index].flags.writeable:
         return False
-    return base is None or (
-        of_base == _BASE_ALONE and type(base) is np.ndarray and base.flags.owndata
-    )
+    if base is None or of_base != _BASE_ALONE or type(base) is not np.ndarray:
+        return base is None
+    return base.flags.owndata or type(base.base) is Lease

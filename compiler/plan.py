@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -14,20 +15,25 @@ import numpy as np
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.sizes import Expression, Symbol, as_python, same, symbols
+from onnx_lower.dialects.torch import OPS
 from onnx_lower.lowering.graph import IF, LOOP, Block, Graph, Node, Opaque, values_in
 from onnx_lower.lowering.tensor import Tensor
 from onnx_lower.ownership import is_private
+from onnx_lower.profile import Profile
 
 Slots: TypeAlias = list[Any]
 Action: TypeAlias = Callable[[Slots], None]
-# Gives the action to run in place of a node's own, which it is passed: to time it, say.
-Instrument: TypeAlias = Callable[[Node, Action], Action]
 
 _REUSE_FROM = 1 << 12  # elements; a smaller result is quicker to allocate than to check
 
 
 class RunError(Error):
     """Data was wrong at run time. It names the ONNX node that found out."""
+
+    @staticmethod
+    def at(origin: Origin | None, cause: object) -> RunError:
+        reason = "integer division by zero" if isinstance(cause, ZeroDivisionError) else cause
+        return RunError(f"{origin}: {reason}" if origin else str(reason))
 
 
 class Step(NamedTuple):
@@ -46,8 +52,7 @@ def _run(steps: Sequence[Step], slots: Slots) -> None:
     except RunError:
         raise
     except (Error, ValueError, IndexError, ArithmeticError, MemoryError) as error:
-        reason = "integer division by zero" if isinstance(error, ZeroDivisionError) else error
-        raise RunError(f"{origin}: {reason}" if origin else str(reason)) from None
+        raise RunError.at(origin, error) from None
 
 
 def _getter(indices: Sequence[int]) -> Callable[[Slots], Sequence[Any]]:
@@ -66,18 +71,18 @@ def _expressions(args: Iterable[Any]) -> Iterable[Expression]:
             yield from _expressions(arg)
 
 
-def _inputs(node: Node) -> Iterable[Any]:
+def inputs_of(node: Node) -> Iterable[Any]:
     """The values that a node uses, those that its regions capture among them."""
     yield from values_in(node.args, sizes=False)
     for block in node.blocks:
         yield from values_in(block.results, sizes=False)
         for inner in block.nodes:
-            yield from _inputs(inner)
+            yield from inputs_of(inner)
 
 
 class _Planner:
-    def __init__(self, graph: Graph, instrument: Instrument | None) -> None:
-        self.instrument = instrument
+    def __init__(self, graph: Graph, profile: Profile | None) -> None:
+        self.profile = profile
         self.template: Slots = []
         self.slots: dict[Any, int] = {}  # of values, symbols and constants
         self.computed: dict[Any, int] = {}  # sizes that the open regions have worked out
@@ -95,10 +100,6 @@ class _Planner:
 
     def slot(self, arg: Any, steps: list[Step], dead: list[int], origin: Origin | None) -> int:
         if isinstance(arg, Tensor | Opaque):
-            if arg not in self.slots and (not isinstance(arg, Tensor) or arg.value is None):
-                raise Error(
-                    "the IR's weights were elided, so it cannot run; lower it with --weights inline"
-                )
             return self.slots[arg] if arg in self.slots else self.new(arg, arg.value)  # type: ignore[union-attr]
         if type(arg) is tuple and arg and isinstance(arg[0], Tensor | Opaque):
             index, get = self.new(), _getter([self.slot(item, steps, dead, origin) for item in arg])
@@ -143,7 +144,7 @@ class _Planner:
         arguments, steps = self.define(block.args)
         last_user: dict[Any, Node | None] = dict.fromkeys(block.args)
         for node in block.nodes:
-            last_user.update({value: node for value in _inputs(node) if value in last_user})
+            last_user.update({value: node for value in inputs_of(node) if value in last_user})
             last_user.update(dict.fromkeys(node.results, node))
         last_user.update({v: None for v in values_in(block.results, sizes=False) if v in last_user})
         dying = defaultdict(list)
@@ -154,8 +155,8 @@ class _Planner:
             operands = [self.slot(arg, steps, dead, node.origin) for arg in node.args]
             results, reads = self.define(node.results)
             action = self.action(node, operands, results, dying[node])
-            if self.instrument and not node.blocks:
-                action = self.instrument(node, action)
+            if self.profile is not None and not node.blocks and node.op.name in OPS:
+                action = _timed(action, node, self.profile)
             steps += [Step(action, (), node.origin), *reads]
             steps[-1] = steps[-1]._replace(
                 dead=(*dead, *(self.slots[value] for value in dying[node]))
@@ -219,6 +220,17 @@ class _Planner:
         return in_place
 
 
+def _timed(action: Action, node: Node, profile: Profile) -> Action:
+    origin, name = node.origin, node.op.name
+
+    def timed(slots: Slots) -> None:
+        start = time.perf_counter()
+        action(slots)
+        profile.add(origin, name, False, time.perf_counter() - start)
+
+    return timed
+
+
 def _storing(compute: Callable[[Slots], Sequence[Any]], targets: Sequence[int]) -> Action:
     def action(slots: Slots) -> None:
         for index, value in zip(targets, compute(slots)):
@@ -256,8 +268,8 @@ def _handed_over(values: list[Any]) -> list[Any]:
 class Plan:
     """Safe to run from several threads: each run has slots of its own."""
 
-    def __init__(self, graph: Graph, instrument: Instrument | None = None) -> None:
-        planner = _Planner(graph, instrument)
+    def __init__(self, graph: Graph, profile: Profile | None = None) -> None:
+        planner = _Planner(graph, profile)
         self._body = planner.region(graph.body)
         self._template = planner.template
 

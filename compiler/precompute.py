@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable
 from typing import Any
 
 from onnx_lower.dialects.errors import Error
@@ -19,14 +19,18 @@ def _has_size(arg: Any) -> bool:
     return any(map(_has_size, arg)) if type(arg) is tuple else isinstance(arg, Expression)
 
 
-def _plain(arg: Any) -> Any:
-    return (
-        tuple(map(_plain, arg))
-        if type(arg) is tuple
-        else arg.value
-        if isinstance(arg, Tensor)
-        else arg
-    )
+def plain_arguments(arg: Any, value_of: Callable[[Tensor], Any]) -> Any:
+    """A node's arguments, with each tensor replaced."""
+    if type(arg) is tuple:
+        return tuple([plain_arguments(item, value_of) for item in arg])
+    return value_of(arg) if isinstance(arg, Tensor) else arg
+
+
+def release(constant: Tensor, uses: Counter[Any]) -> None:
+    """Counts one use as served. After the last, the constant's memory is let go."""
+    uses[constant] -= 1
+    if not uses[constant] and constant.node:
+        constant.value, constant.node.args = None, ()
 
 
 def _evaluate(node: Node) -> bool:
@@ -40,29 +44,27 @@ def _evaluate(node: Node) -> bool:
     ):
         return False
     try:
-        result.value = evaluated(node.op, _plain(node.args), result)
+        result.value = evaluated(node.op, plain_arguments(node.args, lambda x: x.value), result)
     except Error:
         return False  # it fails when it runs, if it ever does
     result.value.flags.writeable = False
     return True
 
 
-def _precompute(block: Block, uses: Counter[Any], skip: Container[Node]) -> None:
+def _precompute(block: Block, uses: Counter[Any]) -> None:
     kept = []
     for node in block.nodes:
         for inner in node.blocks:
-            _precompute(inner, uses, skip)
-        if node in skip or not _evaluate(node):
+            _precompute(inner, uses)
+        if _evaluate(node):
+            node.results[0].node = Node(LITERAL, (), node.origin, node.results)
+            for operand in values_in(node.args):
+                release(operand, uses)
+        else:
             kept.append(node)
-            continue
-        node.results[0].node = Node(LITERAL, (), node.origin, node.results)
-        for operand in values_in(node.args):
-            uses[operand] -= 1
-            if not uses[operand] and operand.node and not operand.node.args:
-                operand.value = None  # a step on the way to a weight
     block.nodes = kept
 
 
-def precompute(graph: Graph, skip: Container[Node] = ()) -> None:
+def precompute(graph: Graph) -> None:
     """The results become constants. Unlike folding, this has no text to keep small."""
-    _precompute(graph.body, graph.use_counts(), skip)
+    _precompute(graph.body, graph.use_counts())

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 
+from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.names import text_of
 from onnx_lower.dialects.signature import (
     DROPPED_INPUTS,
@@ -16,26 +18,17 @@ from onnx_lower.dialects.signature import (
     main_function,
     output_names,
 )
+from onnx_lower.dialects.torch.constants import LiteralOp
 from onnx_lower.dialects.types import innermost
 from onnx_lower.feeds import Feeder
+from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.reading import read_graph
-from onnx_lower.plan import Instrument, Plan
+from onnx_lower.plan import Plan
 from onnx_lower.precompute import precompute
+from onnx_lower.profile import Profile
 
 Engine: TypeAlias = Literal["native", "interpreter"]
 Shapes: TypeAlias = dict[str, tuple[None, ...]]
-
-
-def make_plan(
-    module: ModuleOp, engine: Engine, threads: int | None, instrument: Instrument | None
-) -> Plan:
-    if engine == "native":
-        from onnx_lower.native import native_plan
-
-        return native_plan(module, threads, instrument)
-    graph = read_graph(module)
-    precompute(graph)
-    return Plan(graph, instrument)
 
 
 class Program:
@@ -55,9 +48,31 @@ class Program:
 
 
 class PlannedProgram(Program):
-    def __init__(self, module: ModuleOp, plan: Plan) -> None:
+    def __init__(
+        self,
+        module: ModuleOp,
+        engine: Engine,
+        threads: int | None,
+        profile: Profile | None,
+        owned: bool,
+    ) -> None:
+        """An `owned` module is emptied, so that each weight's memory goes as the engine packs it."""
         super().__init__(module)
-        self._plan = plan
+        graph = read_graph(module, RULES if engine == "native" else None)
+        if any(isinstance(op, LiteralOp) and op.literal.array is None for op in module.walk()):
+            raise Error(
+                "the IR's weights were elided, so it cannot run; lower it with --weights inline"
+            )
+        if owned:
+            module.body.block.erase_op(main_function(module), safe_erase=False)
+            gc.collect()
+        if engine == "native":
+            from onnx_lower.native import use_native_kernels
+
+            use_native_kernels(graph, threads, profile)
+        else:
+            precompute(graph)
+        self._plan = Plan(graph, profile)
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         return self._plan.run(self._feeder(inputs))

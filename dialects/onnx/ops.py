@@ -144,4 +144,6 @@ def node_class(domain: str, op_type: str) -> type[NodeOp]:
 
 def dialect() -> Dialect:
     generated = {node_class(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
-    return Dialect("onnx", [*generated | {OtherNodeOp}, NoValueOp, InitializerOp, YieldOp], [ValueType])
+    return Dialect(
+        "onnx", [*generated | {OtherNodeOp}, NoValueOp, InitializerOp, YieldOp], [ValueType]
+    )

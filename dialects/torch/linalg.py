@@ -119,4 +119,4 @@ def _spectrum_type(x: TensorInfo, length: int | None, axis: int) -> TensorInfo:
 
 @torch_op("aten.fft_fft", _spectrum_type, fixed=(None,))
 def fft(x: Array, length: int | None, axis: int) -> Array:
-    return np.fft.fft(x.astype(np.complex128), axis=axis).astype(x.dtype, copy=False)
+    return np.fft.fft(x, axis=axis)

@@ -213,7 +213,7 @@ def cat(parts: Arrays, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-def _pad_pairs(pads: Sequence[Any], rank: int) -> list[tuple[Any, Any]]:
+def pad_pairs(pads: Sequence[Any], rank: int) -> list[tuple[Any, Any]]:
     """torch lists the last axis first."""
     return [(0, 0)] * (rank - len(pads) // 2) + list(zip(pads[-2::-2], pads[::-2]))
 
@@ -222,7 +222,7 @@ def _padded_type(x: TensorInfo, pads: Shape, value: Any) -> TensorInfo:
     check(len(pads) % 2 == 0 and len(pads) <= 2 * x.rank, "pads come in pairs, one per axis")
     check(all((pad >= 0) is not False for pad in pads), "pads cannot be negative")
     check(x.dtype != STRING, "strings cannot be padded with a number")
-    return TensorInfo([n + a + b for n, (a, b) in zip(x.shape, _pad_pairs(pads, x.rank))], x.dtype)
+    return TensorInfo([n + a + b for n, (a, b) in zip(x.shape, pad_pairs(pads, x.rank))], x.dtype)
 
 
 def padded(x: Array, pairs: Sequence[tuple[int, int]], value: Any) -> Array:
@@ -238,4 +238,4 @@ def padded(x: Array, pairs: Sequence[tuple[int, int]], value: Any) -> Array:
 @torch_op("aten.constant_pad_nd", _padded_type)
 def constant_pad(x: Array, pads: Ints, value: Scalar) -> Array:
     check(min(pads, default=0) >= 0, "pads cannot be negative")
-    return padded(x, _pad_pairs(pads, x.ndim), np.asarray(value).astype(x.dtype))
+    return padded(x, pad_pairs(pads, x.ndim), np.asarray(value).astype(x.dtype))

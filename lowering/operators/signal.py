@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from onnx_lower.dialects import dtypes
 from onnx_lower.lowering import (
     Size,
@@ -19,6 +21,8 @@ from onnx_lower.lowering import (
 )
 from onnx_lower.lowering.operators._axes import checked_axis
 
+MAX_MATRIX_DFT = 128  # shorter transforms are matrix products, which every back end can compile
+
 
 def _conjugate(x: Tensor) -> Tensor:
     return x * constant([1, -1], x.dtype)
@@ -31,7 +35,17 @@ def _fitted(x: Tensor, length: Size) -> Tensor:
     return x.view(*x.shape[:-2], length, 2)
 
 
+def _basis(length: int) -> Tensor:
+    """[2 * length, 2 * length]: from interleaved real and imaginary parts to the same."""
+    angles = np.outer(range(length), range(length)) % length * (2 * np.pi / length)
+    blocks = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]])
+    return constant(blocks.transpose(2, 0, 3, 1).reshape(2 * length, 2 * length), dtypes.F64)
+
+
 def _transform(x: Tensor, length: Size) -> Tensor:
+    if isinstance(length, int) and length <= MAX_MATRIX_DFT:
+        y = _fitted(x, length).flatten(-2).to(dtypes.F64) @ _basis(length)
+        return y.to(x.dtype).unflatten(-1, length, 2)
     spectrum = op("aten.fft_fft", op("aten.view_as_complex", _fitted(x, length)), None, x.rank - 2)
     return op("aten.view_as_real", spectrum)
 

@@ -119,7 +119,11 @@ def pad(
     pairs = [(maximum(before, 0), maximum(after, 0)) for before, after in amounts]
     if mode == "constant":
         given = value is not None and not same(value.numel, 0)
-        x = _pad_with(x, pairs, value.view().to(x.dtype) if value is not None and given else zeros((), x.dtype))
+        x = _pad_with(
+            x,
+            pairs,
+            value.view().to(x.dtype) if value is not None and given else zeros((), x.dtype),
+        )
     for axis, (before, after) in enumerate(amounts):
         start, end = -minimum(before, 0), x.shape[axis] + minimum(after, 0)
         x = x.narrow(axis, start, end - start)

@@ -6,8 +6,9 @@ This runs whenever a graph is written out, so the other passes need know only on
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from onnx_lower.dialects.dtypes import I64, DType
+from onnx_lower.dialects.dtypes import F16, I64, DType, finite_range
 from onnx_lower.dialects.sizes import Size, Term, product, same, select
 from onnx_lower.dialects.torch.record import Shape, aligned, replaced
 from onnx_lower.lowering.context import op
@@ -89,7 +90,18 @@ def _vector(result: Tensor, items: Shape, dtype: DType) -> Tensor:
     return (op("aten.cat", tuple(parts), 0) if len(parts) > 1 else parts[0]).to(dtype)
 
 
+def _attention(
+    result: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any
+) -> Tensor | None:
+    """IREE multiplies the mask by log2(e), which would turn the lowest floats into -inf."""
+    if mask is None or mask.dtype == F16 or mask.made_by("aten.maximum"):
+        return None
+    tamed = mask.maximum(mask * 0.25 + finite_range(mask.dtype)[0] / 4)
+    return op("aten.scaled_dot_product_attention", q, k, v, tamed, *options)
+
+
 _FORMS: Rewrites = {
+    "aten.scaled_dot_product_attention": _attention,
     "aten.view": _view,
     "aten.broadcast_to": _broadcast_to,
     "aten.tensor": _vector,

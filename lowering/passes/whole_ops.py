@@ -171,7 +171,9 @@ def _attention(uses: Counter[Any], result: Tensor, weights: Tensor, v: Tensor) -
         return _unguarded_attention(uses, weights, v, 1)
     rows, _, weights = guard
     finds_nan = rows.made_by("aten.ne.Tensor") == (weights, weights)
-    if not finds_nan and not (rows.static_shape[-1:] == (1,) and same_shape(guard[2].shape[:-1], result.shape[:-1])):
+    if not finds_nan and not (
+        rows.static_shape[-1:] == (1,) and same_shape(guard[2].shape[:-1], result.shape[:-1])
+    ):
         return None
     if (y := _unguarded_attention(uses, weights, v, 3 if finds_nan else 1)) is None:
         return None
@@ -179,7 +181,9 @@ def _attention(uses: Counter[Any], result: Tensor, weights: Tensor, v: Tensor) -
     return where(y.ne(y) if finds_nan else rows, (v * 0).sum(-2, keep=True), y)
 
 
-def _unguarded_attention(uses: Counter[Any], weights: Tensor, v: Tensor, own_uses: int) -> Tensor | None:
+def _unguarded_attention(
+    uses: Counter[Any], weights: Tensor, v: Tensor, own_uses: int
+) -> Tensor | None:
     softmax = weights.made_by("aten._softmax")
     if not softmax or weights.axis(softmax[1]) != weights.rank - 1 or uses[weights] != own_uses:
         return None
@@ -187,9 +191,13 @@ def _unguarded_attention(uses: Counter[Any], weights: Tensor, v: Tensor, own_use
         if not (found := _scores(scores)) or uses[scores] != 1:
             continue
         q, k, scale = found
-        batches_agree = all(x.rank >= 3 and same_shape(x.shape[:-2], weights.shape[:-2]) for x in (q, k, v))
+        batches_agree = all(
+            x.rank >= 3 and same_shape(x.shape[:-2], weights.shape[:-2]) for x in (q, k, v)
+        )
         if batches_agree and same_shape(scores.shape, weights.shape):
-            return op("aten.scaled_dot_product_attention", q, k.transpose(), v, mask, 0.0, False, scale)
+            return op(
+                "aten.scaled_dot_product_attention", q, k.transpose(), v, mask, 0.0, False, scale
+            )
     return None
 
 

@@ -1,0 +1,101 @@
+"""Softmax and layer normalization: several passes over a row while it is in the cache."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from onnx_lower.dialects.dtypes import F32
+from onnx_lower.dialects.sizes import product
+from onnx_lower.native import storing
+from onnx_lower.native.assembly import Value, Variable
+from onnx_lower.native.commands import TASK_ELEMENTS, Call, Schedule, blocks, rounded_up
+from onnx_lower.native.kernel import KernelCode, task
+from onnx_lower.native.lazy import Lazy
+from onnx_lower.native.reductions import fold_row, prologue
+from onnx_lower.native.vector_math import exp_below_zero
+
+_BATCH_ELEMENTS = 2048
+
+
+def exponentiate(f: KernelCode, row: Value, count: Value) -> Value:
+    """Replaces each x by exp(x - max), and gives the sum. A NaN anywhere makes that NaN."""
+    peak = fold_row(f, row, count, f.constant(-math.inf, "float"), Value.max).splat(f.lanes)
+    total = Variable(f.constant(0, "float", f.lanes))
+    for start, mask in f.vectors(count, f.lanes):
+        values = exp_below_zero(row.at(start).load("float", f.lanes, mask, -math.inf) - peak)
+        row.at(start).store(values)
+        total.set(total.get() + values)
+    return total.get().fold(operator.add)
+
+
+def rescale(
+    f: KernelCode, row: Value, count: Value, factor: Value, shift: Value | None = None
+) -> None:
+    """The row must have room for whole vectors."""
+    with f.loop(0, count, f.lanes) as start:
+        values = row.at(start).load("float", f.lanes)
+        row.at(start).store((values if shift is None else values - shift) * factor)
+
+
+def _tiling(threads: int, rows: int, length: int) -> dict[str, int]:
+    pitch = rounded_up(max(length, 1), 16)
+    batch = max(1, _BATCH_ELEMENTS // pitch)
+    each = rounded_up(max(1, TASK_ELEMENTS // pitch), batch)
+    return {
+        "tasks": blocks(rows, each) * (length > 0),
+        "scratch": 4 * batch * pitch,
+        "each": each,
+        "batch": batch,
+        "pitch": pitch,
+    }
+
+
+@task
+def _normalize(f: KernelCode, softmax: bool) -> None:
+    number, scratch = f.parameters[2:]
+    length, pitch, end = f["length"], f["pitch"], ((number + 1) * f["each"]).min(f["rows"])
+    with f.loop(number * f["each"], end, f["batch"]) as top:
+        height = (end - top).min(f["batch"])
+        f.run("prologue", top, height, 0, length, scratch, pitch)
+        with f.loop(0, height) as index:
+            row, zero = scratch.at(index * pitch), f.constant(0, "float")
+            if softmax:
+                rescale(f, row, length, 1 / exponentiate(f, row, length))
+            else:
+                count = length.cast("sitofp", "float")
+                mean = fold_row(f, row, length, zero, operator.add) / count
+                spread = fold_row(
+                    f, row, length, zero, operator.add, lambda x: (x - mean) * (x - mean)
+                )
+                rescale(
+                    f, row, length, 1 / (spread / count + f.real("epsilon")).intrinsic("sqrt"), mean
+                )
+        f.run("epilogue", top, height, 0, length, scratch, pitch)
+
+
+def normalize(schedule: Schedule, x: Lazy, count: int, epsilon: float | None) -> Lazy:
+    """Over the last `count` axes: softmax without an epsilon, else to mean 0 and variance 1."""
+    shape = x.shape
+    rows, length = product(shape[:-count]), product(shape[-count:])
+    matrix = storing.view(schedule, storing.converted(x, F32), rows, length)
+    if len(matrix.groups[1]) > 1 or any(
+        storing.guess(a.strides[-1]) > 1 for a in matrix.accesses if matrix.groups[1]
+    ):
+        matrix = storing.dense(schedule, matrix)
+    source = prologue(schedule, matrix, matrix.span(0), matrix.span(1))
+
+    def launch(epilogue: Call) -> None:
+        code = _normalize(schedule.target, epsilon is None)
+        schedule.add(
+            code,
+            _tiling,
+            (rows, length),
+            rows=rows,
+            length=length,
+            epsilon=epsilon,
+            prologue=source,
+            epilogue=epilogue,
+        )
+
+    return storing.produced(schedule, F32, shape, count, launch)

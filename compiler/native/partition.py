@@ -1,0 +1,146 @@
+"""Replaces each run of ops that have kernels by one node, which the plan calls like any other."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from onnx_lower.dialects.sizes import Term, product, symbols, term
+from onnx_lower.dialects.torch.record import TorchOp
+from onnx_lower.dialects.types import INT
+from onnx_lower.lowering.graph import Block, Graph, Node, Opaque, values_in
+from onnx_lower.lowering.tensor import Tensor
+from onnx_lower.native import storing
+from onnx_lower.native.commands import Buffer, Schedule
+from onnx_lower.native.guards import Guards, terms_in
+from onnx_lower.native.lazy import Lazy
+from onnx_lower.native.rules import RULES, Site, runs_natively
+from onnx_lower.native.segment import Runtime, Segment
+from onnx_lower.native.target import Target
+from onnx_lower.plan import inputs_of
+from onnx_lower.precompute import plain_arguments, release
+
+_MAX_RUN = 4000  # nodes; it bounds the arrays that one table can address
+_SIZE = TorchOp("native.size", int, int)
+
+
+def _roots(nodes: Sequence[Node], leaving: set[Tensor]) -> set[Tensor]:
+    """The results that go to memory: those that more than one loop nest needs."""
+    nests: dict[Any, set[Any]] = defaultdict(set)
+    roots = set(leaving)
+    for node in reversed(nodes):
+        (result,) = node.results
+        if len(nests[result]) != 1:
+            roots.add(result)
+        nest = result if result in roots else next(iter(nests[result]))
+        for position, operand in enumerate(values_in(node.args, sizes=False)):
+            nests[operand].add(nest if RULES[node.op.name].inlines else (node, position))
+    return roots
+
+
+class Partitioner:
+    def __init__(self, graph: Graph, target: Target, runtime: Runtime) -> None:
+        self.target, self.runtime, self.uses = target, runtime, graph.use_counts()
+        self.segments: list[Segment] = []
+
+    def is_native(self, node: Node, made: set[Any]) -> bool:
+        # NumPy's view of an array costs nothing, and a slice that moves would need a new table.
+        views = node.op.name in ("aten.view", "tensor_static_info_cast")
+        moves = node.op.name == "aten.slice.Tensor" and isinstance(node.args[2], Term)
+        return not ((views or moves) and node.args[0] not in made) and runs_natively(
+            node, self.target
+        )
+
+    def block(self, block: Block) -> None:
+        nodes, block.nodes = block.nodes, []
+        run: list[Node] = []
+        made: set[Any] = set()
+        for node in nodes:
+            for inner in node.blocks:
+                self.block(inner)
+            sizes = _own_sizes(node) if self.is_native(node, made) else None
+            if run and (
+                len(run) >= _MAX_RUN if sizes is not None else not made.isdisjoint(inputs_of(node))
+            ):
+                block.nodes.append(self.segment(run))
+                run, made = [], set()
+            if sizes is None:
+                block.nodes.append(node)  # it needs nothing from the run, so it goes first
+            else:
+                block.nodes += sizes
+                run.append(node)
+                made.add(node.results[0])
+        if run:
+            block.nodes.append(self.segment(run))
+
+    def segment(self, nodes: Sequence[Node]) -> Node:
+        inside = Counter(operand for node in nodes for operand in values_in(node.args, sizes=False))
+        made = {node.results[0] for node in nodes}
+        inputs = [x for x in inside if x not in made and x.value is None]
+        results = [y for node in nodes if inside[y := node.results[0]] < self.uses[y]]
+        arrays = {
+            x: Lazy.reading(Buffer(product(x.shape), x.dtype, external=index), x.dtype, x.shape)
+            for index, x in enumerate([*inputs, *results])
+        }
+        used = {
+            s: None
+            for node in nodes
+            for size in terms_in((node.args, node.results))
+            for s in symbols(size)
+        }
+        guards, schedule, roots = Guards(nodes), Schedule(self.target), _roots(nodes, set(results))
+        lazies = {x: arrays[x] for x in inputs}
+
+        def lazy(x: Tensor) -> Lazy:
+            if x not in lazies:
+                lazies[x] = storing.constant(x.value)  # type: ignore[arg-type]
+            return lazies[x]
+
+        for node in nodes:
+            (result,), schedule.origin = node.results, node.origin
+            site = Site(schedule, result.shape, result.dtype, arrays.get(result))
+            y = storing.converted(
+                RULES[node.op.name].build(site, *plain_arguments(node.args, lazy)), result.dtype
+            )
+            y = y if y.shape == result.shape else storing.view(schedule, y, *result.shape)
+            if site.destination and y is not site.destination:
+                storing.store(schedule, y, site.destination)
+            lazies[result] = site.destination or (
+                storing.settled(schedule, y) if result in roots else y
+            )
+            for operand in values_in(node.args, sizes=False):
+                inside[operand] -= 1
+                if not inside[operand]:
+                    lazies.pop(operand)
+                if operand.value is not None:
+                    release(operand, self.uses)  # its packed copy is all that is needed
+        self.segments.append(
+            Segment(
+                self.runtime,
+                schedule,
+                len(inputs),
+                [(y.shape, y.dtype) for y in results],
+                list(used),
+                guards,
+            )
+        )
+        call = TorchOp("native.segment", self.segments[-1], self.segments[-1])
+        joined = Node(call, (*inputs, *map(term, used)), nodes[0].origin, tuple(results))
+        for result in results:
+            result.node = joined
+        return joined
+
+
+def _own_sizes(node: Node) -> list[Node] | None:
+    """A kernel needs its result's sizes first, so those read from the result get their own nodes."""
+    (result,) = node.results
+    own = {s: None for size in result.shape for s in symbols(size) if s.source is result}
+    sizes = [node.op.infer(*node.args).shape[symbol.axis] for symbol in own]
+    if any(size is None for size in sizes):
+        return None
+    nodes = [Node(_SIZE, (size,), node.origin) for size in sizes]
+    for symbol, computing in zip(own, nodes):
+        symbol.source, symbol.axis = Opaque(INT, computing, result.depth), None
+        computing.results = (symbol.source,)
+    return nodes

@@ -1,0 +1,177 @@
+"""Reductions. A prologue computes their input a piece at a time, so it is never stored."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce as fold
+
+from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.dtypes import DType
+from onnx_lower.dialects.sizes import Size, product
+from onnx_lower.native import instructions, storing
+from onnx_lower.native.assembly import BYTES, Value, Variable
+from onnx_lower.native.commands import TASK_ELEMENTS, Call, Schedule, blocks
+from onnx_lower.native.instructions import memory_type
+from onnx_lower.native.kernel import KernelCode, task
+from onnx_lower.native.lazy import Lazy, combined
+from onnx_lower.native.rows import row_function
+
+_PIECE = 2048  # elements from the prologue at a time
+_RESULTS = 256  # to the epilogue at a time
+_COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": operator.add,
+    "max": instructions.maximum,
+    "min": instructions.minimum,
+}
+
+
+def prologue(schedule: Schedule, lazy: Lazy, rows: Sequence[int], columns: Sequence[int]) -> Call:
+    """A row function that writes the given loops of `lazy` to a tile."""
+    storing.finish_producers(schedule, lazy)
+    matrix = lazy.regrouped([rows, columns])
+    nest = combined("store", lazy.dtype, [matrix], storing.fresh(lazy.dtype, matrix.shape))
+    assert nest is not None
+    return row_function(schedule, nest, [len(nest.accesses) - 1])
+
+
+def fold_row(
+    f: KernelCode,
+    row: Value,
+    count: Value,
+    identity: Value,
+    combine: Callable[[Value, Value], Value],
+    term: Callable[[Value], Value] = lambda x: x,
+) -> Value:
+    """Combines `term` of each element, in four chains to hide the latency."""
+    element, lanes = identity.element, f.target.vector_bytes // BYTES[identity.element]
+    chains, whole = [Variable(identity.splat(lanes)) for _ in range(4)], count & -(4 * lanes)
+    with f.loop(0, whole, 4 * lanes) as start:
+        for at, chain in enumerate(chains):
+            chain.set(
+                combine(chain.get(), term(row.at(start + at * lanes, element).load(element, lanes)))
+            )
+    total = Variable(fold(combine, [chain.get() for chain in chains]))
+    for start, mask in f.vectors(count - whole, lanes):
+        values = term(row.at(whole + start, element).load(element, lanes, mask))
+        total.set(combine(total.get(), values if mask is None else mask.select(values, identity)))
+    return total.get().fold(combine)
+
+
+def _identity(f: KernelCode, kind: str, dtype: DType) -> Value:
+    return f.constant(
+        0 if kind == "sum" else dtypes.extremes(dtype)[kind == "min"], memory_type(dtype)
+    )
+
+
+def _along_tiling(threads: int, results: int, rows: int, length: int) -> dict[str, int]:
+    each = min(max(1, 2 * TASK_ELEMENTS // max(rows * length, 1)), _RESULTS)
+    return {"tasks": blocks(results, each), "each": each, "batch": max(1, _PIECE // max(length, 1))}
+
+
+@task
+def _reduce_along(f: KernelCode, kind: str, dtype: DType) -> None:
+    """Each result combines `rows` consecutive rows of the prologue."""
+    identity, combine = _identity(f, kind, dtype), _COMBINERS[kind]
+    element, rows, length = identity.element, f["rows"], f["length"]
+    piece, results = f.stack(element, _PIECE), f.stack(element, _RESULTS)
+    first = f.parameters[2] * f["each"]
+    count = (f["results"] - first).min(f["each"])
+    with f.loop(0, count) as index:
+        results.at(index, element).store(identity)
+    with f.loop(0, count * rows, f["batch"]) as top, f.loop(0, length, _PIECE) as left:
+        height, width = (count * rows - top).min(f["batch"]), (length - left).min(_PIECE)
+        f.run("prologue", first * rows + top, height, left, width, piece, width)
+        with f.loop(0, height) as row:
+            slot = results.at((top + row) // rows, element)
+            slot.store(
+                combine(
+                    slot.load(element),
+                    fold_row(f, piece.at(row * width, element), width, identity, combine),
+                )
+            )
+    f.run("epilogue", 0, 1, first, count, results, 0)
+
+
+def _across_tiling(threads: int, outer: int, columns: int) -> dict[str, int]:
+    return {"tasks": outer * blocks(columns, _RESULTS), "across": blocks(columns, _RESULTS)}
+
+
+@task
+def _reduce_across(f: KernelCode, kind: str, dtype: DType) -> None:
+    """Each row of results combines `rows` consecutive rows of the prologue, column by column."""
+    identity, combine = _identity(f, kind, dtype), _COMBINERS[kind]
+    element, rows, batch = identity.element, f["rows"], _PIECE // _RESULTS
+    piece, results = f.stack(element, _PIECE), f.stack(element, _RESULTS)
+    lanes, (outer, across) = (
+        f.target.vector_bytes // BYTES[element],
+        f.unravel(f.parameters[2], [f["across"]]),
+    )
+    left = across * _RESULTS
+    width = (f["columns"] - left).min(_RESULTS)
+    with f.loop(0, width, lanes) as column:
+        results.at(column, element).store(identity.splat(lanes))
+    with f.loop(0, rows, batch) as top:
+        height = (rows - top).min(batch)
+        f.run("prologue", outer * rows + top, height, left, width, piece, _RESULTS)
+        with f.loop(0, width, lanes) as column:
+            total, slot = Variable(identity.splat(lanes)), results.at(column, element)
+            with f.loop(0, height) as row:
+                total.set(
+                    combine(
+                        total.get(), piece.at(row * _RESULTS + column, element).load(element, lanes)
+                    )
+                )
+            slot.store(combine(slot.load(element, lanes), total.get()))
+    f.run("epilogue", outer, 1, left, width, results, 0)
+
+
+def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bool) -> Lazy:
+    """The loops run in the order of the main input, and so does the result."""
+    x = x.merged()
+    loops, lead = x.loops, storing.leading_access(x)
+    order = list(range(len(loops))) if lead is None else storing.by_stride(x.accesses[lead])
+    reduced = {at for axis in axes for at in x.span(axis)}
+    gone, kept = [at for at in order if at in reduced], [at for at in order if at not in reduced]
+    short = storing.guess(product(loops[at] for at in gone)) < 16
+    along = not kept or (order[-1] in reduced and not short)
+    nest = x.regrouped([kept, gone])
+    outer, inner = map(list, (nest.span(0), nest.span(1)))
+    rows, columns = (outer + inner[:-1], inner[-1:]) if along else (outer[:-1] + inner, outer[-1:])
+    source, (results, folded) = prologue(schedule, nest, rows, columns), nest.groups
+
+    def launch(epilogue: Call) -> None:
+        calls = {"prologue": source, "epilogue": epilogue}
+        if along:
+            sizes = {
+                "results": product(results),
+                "rows": product(folded[:-1]),
+                "length": product(folded[-1:]),
+            }
+            schedule.add(
+                _reduce_along(schedule.target, kind, x.dtype),
+                _along_tiling,
+                tuple(sizes.values()),
+                **sizes,
+                **calls,
+            )
+        else:
+            code, tiled = (
+                _reduce_across(schedule.target, kind, x.dtype),
+                (product(results[:-1]), results[-1]),
+            )
+            schedule.add(
+                code, _across_tiling, tiled, rows=product(folded), columns=results[-1], **calls
+            )
+
+    matrix: list[Size] = [1, product(results)] if along else [product(results[:-1]), results[-1]]
+    y = storing.view(
+        schedule,
+        storing.produced(schedule, x.dtype, matrix, 1, launch),
+        *(loops[at] for at in kept),
+    )
+    groups = [
+        [] if axis in axes else [kept.index(at) for at in x.span(axis)]
+        for axis in range(len(x.groups))
+    ]
+    return y.regrouped(group for axis, group in enumerate(groups) if keep or axis not in axes)

@@ -1,0 +1,266 @@
+"""Winograd's minimal filtering, for convolutions of stride 1 over one or two axes.
+
+Each axis computes four outputs at a time from a piece of the kernel, in fewer multiplications than
+the direct way. The transforms would spread an infinity to its neighbours, so any result that is
+not finite raises a flag, and the direct kernel then runs in its place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from onnx_lower.dialects.dtypes import I64, Array
+from onnx_lower.dialects.sizes import ceil_div, product
+from onnx_lower.native.assembly import Value, Variable
+from onnx_lower.native.commands import Buffer, Call, Pointer, Schedule, blocks, numbered, rounded_up
+from onnx_lower.native.gemm import Product
+from onnx_lower.native.kernel import KernelCode, task
+from onnx_lower.native.tiles import Tile, constant_pointer, multiply_rows, packed
+
+_OUTPUTS = 4
+_POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
+_SCRATCH_BYTES = 1 << 19
+_MAX_WEIGHT_BYTES = 10 << 20
+
+
+@cache
+def _transforms(taps: int) -> tuple[Array, Array, Array]:
+    """Toom-Cook: the matrices for the input, the filter and the output."""
+    size = _OUTPUTS + taps - 1
+    points = np.array(_POINTS[: size - 1], float)
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    inputs = np.linalg.inv(powers(size)).T
+    scales = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[
+        :, None
+    ]  # keeps its rows whole
+    return np.round(inputs / scales, 9), powers(taps) * scales, powers(_OUTPUTS).T
+
+
+def _mix(row: Array, values: Sequence[Value]) -> Value:
+    terms = sorted(
+        ((weight, value) for weight, value in zip(row.tolist(), values) if weight),
+        key=lambda t: t[0] != 1,
+    )
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
+    for weight, value in terms[1:]:
+        total = (
+            total + value
+            if weight == 1
+            else total - value
+            if weight == -1
+            else value.times_plus(weight, total)
+        )
+    return total
+
+
+def _transform(
+    f: KernelCode,
+    matrix: Array,
+    rank: int,
+    load: Callable[[Any], Value],
+    save: Callable[[Any, Value], None],
+) -> None:
+    """Applies the matrix along each axis of a tile of vectors, which are numbered row by row."""
+    after, before = matrix.shape
+    if rank == 2:
+        middle = f.stack("float", after * before * f.lanes)
+        with f.loop(0, before) as column:
+            values = [load(column + row * before) for row in range(before)]
+            for row in range(after):
+                middle.at((column + row * before) * f.lanes).store(_mix(matrix[row], values))
+        with f.loop(0, after) as line:
+            values = [
+                middle.at((line * before + at) * f.lanes).load("float", f.lanes)
+                for at in range(before)
+            ]
+            for at in range(after):
+                save(line * after + at, _mix(matrix[at], values))
+    else:
+        values = [load(at) for at in range(before)]
+        for at in range(after):
+            save(at, _mix(matrix[at], values))
+
+
+def _tiling(
+    threads: int, tiles: int, points: int, depth: int, wide: int, height: int
+) -> dict[str, int]:
+    fitting = max(_SCRATCH_BYTES // (4 * points * (depth + wide)) // height, 2) * height
+    count = rounded_up(blocks(tiles, min(fitting, 48)), threads)
+    each = max(rounded_up(blocks(tiles, max(count, 1)), height), height)
+    # The extra line keeps the planes from falling into the same cache sets.
+    plane, out_plane = each * depth + 16, each * wide + 16
+    floats = points * (plane + out_plane) + _OUTPUTS**2 * wide
+    return {
+        "tasks": blocks(tiles, each),
+        "scratch": 4 * floats,
+        "each": each,
+        "plane": plane,
+        "out_plane": out_plane,
+    }
+
+
+def _corner(f: KernelCode, tile: Value, rank: int) -> tuple[Value, list[Value]]:
+    """A tile's image and first output. With dilation, its outputs lie that far apart."""
+    image, *places = f.unravel(tile, f.several("tiles", rank))
+    gaps = f.several("gap", rank)
+    return image, [at + at // gap * gap * (_OUTPUTS - 1) for at, gap in zip(places, gaps)]
+
+
+@task
+def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
+    number, inputs = f.parameters[2:]
+    to_points, _, to_outputs = _transforms(taps)
+    side, lanes, channels, depth = len(to_points), f.lanes, f["channels"], f["depth"]
+    points, wide, first = side**rank, f["panels"] * tile.width, number * f["each"]
+    count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
+    out, starts = sums.at(f["out_plane"] * points), f.stack("ptr", points)
+    with f.loop(0, count) as index, f.loop(0, f["pieces"]) as piece:
+        image, corner = _corner(f, first + index, rank)
+        found = [(f.constant(1, "i1"), f.pointer("left").at(image * f["image_pitch"]))]
+        for axis, place in enumerate(corner):
+            places = [
+                place - f[f"pad{axis}"] + (piece * taps + at) * f[f"gap{axis}"]
+                for at in range(side)
+            ]
+            moves = [(at.below(f[f"limit{axis}"]), at * f[f"pitch{axis}"]) for at in places]
+            found = [(inside & ok, start.at(by)) for inside, start in found for ok, by in moves]
+        for at, (inside, start) in enumerate(found):
+            starts.at(at, "ptr").store(inside.select(start, f.pointer("outside")))
+        with f.loop(0, channels, lanes) as channel:
+            place = inputs.at(index * depth + piece * channels + channel)
+            _transform(
+                f,
+                to_points,
+                rank,
+                lambda at: starts.at(at, "ptr").load("ptr").at(channel).load("float", lanes),
+                lambda at, value: place.at(f["plane"] * at).store(value),
+            )
+    with f.loop(0, points) as point:
+        plane, weights = inputs.at(point * f["plane"]), f.pointer("right").at(point * depth * wide)
+        multiply_rows(
+            f,
+            tile,
+            count,
+            lambda row: plane.at(row * depth),
+            depth,
+            weights,
+            f["panels"],
+            sums.at(point * f["out_plane"]),
+        )
+    poison = Variable(f.constant(0, "float", lanes))
+
+    def save(at: Any, value: Value) -> None:
+        out.at(wide * at + column).store(value)
+        poison.set(poison.get() + value * 0)
+
+    with f.loop(0, count) as index:
+        with f.loop(0, f["columns"], lanes) as column:
+            source = sums.at(index * wide + column)
+            _transform(
+                f,
+                to_outputs,
+                rank,
+                lambda at: source.at(f["out_plane"] * at).load("float", lanes),
+                save,
+            )
+        _hand_over(f, *_corner(f, first + index, rank), out, wide)
+    with f.when(poison.get().ne(0).any()):
+        f.pointer("flag").store(f.size(1))
+
+
+def _hand_over(
+    f: KernelCode, image: Value, corner: Sequence[Value], out: Value, wide: Value
+) -> None:
+    if len(corner) == 1:
+        with f.loop(0, _OUTPUTS) as at, f.when((place := corner[0] + at * f["gap0"]) < f["count0"]):
+            f.run(
+                "epilogue", image * f["count0"] + place, 1, 0, f["columns"], out.at(at * wide), wide
+            )
+    else:
+        with f.loop(0, (f["count0"] - corner[0]).min(_OUTPUTS)) as at:
+            row = (image * f["count0"] + corner[0] + at) * f["count1"] + corner[1]
+            run = (f["count1"] - corner[1]).min(_OUTPUTS)
+            f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * _OUTPUTS), wide)
+
+
+@task
+def _clear(f: KernelCode) -> None:
+    f.pointer("flag").store(f.size(0))
+
+
+def _piece_size(direct: Product, w: Array) -> int | None:
+    """How many taps go together, if this wins."""
+    assert direct.taps is not None
+    filters, channels, *kernel = w.shape
+    if (
+        direct.groups
+        or max(direct.taps.strides) > 1
+        or channels % direct.tile.lanes
+        or min(filters, channels) < 32
+    ):
+        return None
+    if kernel == [3, 3] and max(direct.taps.dilations) == 1:
+        taps, weights = 3, 36
+    elif len(kernel) == 1 and kernel[0] >= 3:
+        taps = min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3))
+        weights = blocks(kernel[0], taps) * (taps + 3)
+    else:
+        return None
+    # The larger weights must be used often enough to pay for being fetched.
+    enough = not isinstance(direct.rows, int) or direct.rows >= 12 * _OUTPUTS ** len(kernel)
+    return (
+        taps
+        if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES and np.isfinite(w).all()
+        else None
+    )
+
+
+def launcher(schedule: Schedule, direct: Product, w: Array) -> Callable[[Call], None] | None:
+    """Launches this kernel, and then the direct one for the case that it raises its flag."""
+    if (taps := _piece_size(direct, w)) is None:
+        return None
+    (filters, channels, *kernel), tile, window = w.shape, direct.tile, direct.taps
+    assert window is not None
+    rank, pieces, to_points = len(kernel), blocks(kernel[0], taps), _transforms(taps)[1]
+    if rank == 2:
+        matrices = np.kron(to_points, to_points) @ w.reshape(-1, 9).T
+        matrices = matrices.reshape(-1, filters, channels).swapaxes(1, 2)
+    else:
+        whole = np.pad(w, [(0, 0), (0, 0), (0, pieces * taps - kernel[0])]).reshape(
+            filters, channels, pieces, taps
+        )
+        matrices = (
+            (whole @ to_points.T).transpose(3, 2, 1, 0).reshape(-1, pieces * channels, filters)
+        )
+    right, panels = constant_pointer(packed(matrices, tile.width)), blocks(filters, tile.width)
+    points = len(matrices)
+    (batch, image_pitch), counts = direct.loops[0], [size for size, _ in direct.loops[1:]]
+    tiles = [ceil_div(count, _OUTPUTS * gap) * gap for count, gap in zip(counts, window.dilations)]
+
+    def launch(epilogue: Call) -> None:
+        flag, count = Buffer(1, I64), batch * product(tiles)
+        schedule.add(_clear(schedule.target), _one_task, (), flag=Pointer(flag))
+        schedule.add(
+            _winograd(schedule.target, tile, rank, taps),
+            _tiling,
+            (count, points, pieces * channels, panels * tile.width, tile.rows),
+            **window.arguments,
+            **numbered(tiles=tiles, count=counts),
+            **{"left": direct.left, "right": right, "flag": Pointer(flag), "epilogue": epilogue},
+            **{"count": count, "image_pitch": image_pitch, "pieces": pieces, "panels": panels},
+            **{"channels": channels, "depth": pieces * channels, "columns": filters},
+        )
+        direct.launch(schedule, epilogue, only_if=flag)
+
+    return launch
+
+
+def _one_task(threads: int) -> dict[str, int]:
+    return {"tasks": 1}
