@@ -105,9 +105,10 @@ class Builder:
         self.graph.symbol_count += 1
         return term(Symbol(self.graph.symbol_count, source, axis, low))
 
-    def usable(self, value: Any) -> Any:
+    def usable(self, value: Any, counts: bool = False) -> Any:
+        """A scalar as a size or a condition. One that `counts` is never negative."""
         if isinstance(value, Opaque) and value.type is INT:
-            counts = value.node is None or value.node.op.name == "aten.len.t"
+            counts |= value.node is not None and value.node.op.name == "aten.len.t"
             return self.symbol(value, None, 0 if counts else -math.inf)
         if isinstance(value, Opaque) and value.type is BOOLEAN:
             return self.symbol(value, None) != 0

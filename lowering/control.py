@@ -104,8 +104,7 @@ def loop(
     while True:
         with builder.region(Block()) as block:
             block.args = tuple(builder.value(like) for like in (INT, *carried))
-            number, *values = map(builder.usable, block.args)
-            again, results = body(number, values)
+            again, results = body(builder.usable(block.args[0], counts=True), block.args[1:])
             block.results = (again, *results)
         if len(results) != len(carried):
             raise Invalid(f"the body gives {len(results)} carried values, not {len(carried)}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,9 +26,12 @@ class _Unknown(Exception):
 
 
 def static_size(result: Any) -> int | None:
-    if not isinstance(result, TensorInfo):
-        return None
-    return math.prod(result.shape) if all(type(size) is int for size in result.shape) else None  # type: ignore[arg-type]
+    count = 1
+    for size in result.shape if isinstance(result, TensorInfo) else [None]:
+        if type(size) is not int:
+            return None
+        count *= size
+    return count
 
 
 def _known(arg: Any, tensors: list[Tensor]) -> Any:
@@ -43,6 +45,8 @@ def _known(arg: Any, tensors: list[Tensor]) -> Any:
 
 def fold(record: TorchOp, args: Sequence[Any], result: Any, integers_only: bool) -> Array | None:
     """The result's value, or an object array of its elements as sizes, if either can be had."""
+    if static_size(result) == 0 and not integers_only:
+        return np.empty(result.shape, result.dtype)
     first = args[0]
     if isinstance(first, Tensor) and first.value is None and first.elements is None:
         return None

@@ -66,7 +66,8 @@ class _Reader:
         with self.builder.region(Block()) as block:
             block.args = tuple(map(self.builder.value, _scalar_types(region.block.arg_types)))
             block.results = self.block(
-                region.block, [self.builder.usable(arg) for arg in block.args]
+                region.block,
+                [self.builder.usable(arg, counts=not at) for at, arg in enumerate(block.args)],
             )
         self.builder.origin = origin
         return block

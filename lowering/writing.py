@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from xdsl import ir
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 
 from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import Origin, text_attribute
 from onnx_lower.dialects.plain_attributes import plain
 from onnx_lower.dialects.signature import build_module, entry_block
 from onnx_lower.dialects.sizes import Call, Condition, Expression, Symbol, Term
+from onnx_lower.dialects.torch import OPS
 from onnx_lower.dialects.torch.constants import CONSTANT_OPS, LiteralOp
 from onnx_lower.dialects.torch.control import ConditionOp, IfOp, LoopOp, YieldOp
 from onnx_lower.dialects.torch.record import TensorInfo, ValueInfo
@@ -27,6 +30,7 @@ from onnx_lower.dialects.types import (
     OptionalType,
     TensorType,
     as_written,
+    tensor_type,
 )
 from onnx_lower.lowering.graph import IF, LOOP, Block, Graph, Node
 
@@ -81,14 +85,27 @@ class _Writer:
             self.constants[key].results[0].name_hint = hints.get(type(arg), str(arg).lower())
         return self.constants[key].results[0]
 
-    def literal(self, tensor: Any) -> ir.SSAValue:
+    def literal(self, tensor: Any) -> Any:
         """Goes in the function's own block, where every later use can see it."""
-        op = LiteralOp.of(tensor.node.args[0])
-        if tensor.node.origin:
-            op.location = tensor.node.origin.location()
-        self.entry.add_op(op)
-        self.values[tensor] = op.results[0]
-        return op.results[0]
+        literal, (block, origin) = tensor.node.args[0], (self.block, self.origin)
+        self.block = self.entry
+        self.locate(tensor.node.origin)
+        # IREE cannot read bools from a resource, and torch-mlir drops the sign of an empty tensor.
+        if literal.dtype == dtypes.BOOL and literal.is_weight:
+            array = None if literal.array is None else literal.array.view(dtypes.U8)
+            literal = replace(literal, dtype=dtypes.U8, array=array)
+        elif 0 in literal.shape and dtypes.kind(literal.dtype) == "u":
+            literal = Literal.of(np.empty(literal.shape, dtypes.I64))
+        properties = {"value": plain(literal)}
+        (value,) = self.add(
+            LiteralOp, [], [tensor_type(literal.shape, literal.dtype)], properties=properties
+        )
+        if literal.dtype != tensor.dtype:
+            options = map(self.operand, (tensor.dtype, *OPS["aten.to.dtype"].fixed))
+            (value,) = self.add(op_class("aten.to.dtype"), [value, *options], [tensor.type])
+        self.block, self.values[tensor] = block, value
+        self.locate(origin)
+        return value
 
     def list(self, items: tuple[Any, ...]) -> Any:
         kind = TENSOR_LIST if items and isinstance(items[0], TensorInfo) else INT_LIST

@@ -90,8 +90,8 @@ def _is_number(x: Lazy) -> bool:
 
 def _elementwise(name: str, site: Site, *operands: Lazy) -> Lazy:
     bounded = {"aten.maximum": "at least", "aten.minimum": "at most"}
-    if name in bounded and dtypes.is_float(site.dtype) and _is_number(operands[1]):
-        name = bounded[name]
+    if name in bounded and dtypes.is_float(site.dtype) and any(map(_is_number, operands)):
+        return site.apply(bounded[name], *sorted(operands, key=_is_number))
     return site.apply(name, *operands)
 
 

@@ -371,6 +371,9 @@ def with_contiguous_rows(schedule: Schedule, lazy: Lazy, whole_axes: bool = Fals
         and lazy.accesses[0].buffer is not None
         and not (whole_axes and any(g[1:] for g in lazy.groups))
     )
-    if fits and (not lazy.groups[-1] or (len(lazy.groups[-1]) == 1 and same(lazy.stride(len(lazy.groups) - 1), 1))):
+    if fits and (
+        not lazy.groups[-1]
+        or (len(lazy.groups[-1]) == 1 and same(lazy.stride(len(lazy.groups) - 1), 1))
+    ):
         return settled(schedule, lazy)
     return dense(schedule, lazy)

@@ -83,11 +83,6 @@ class LiteralOp(TorchOperation):
             raise Invalid("has no tensor")
         return literal
 
-    @classmethod
-    def of(cls, literal: Literal) -> Self:
-        result = tensor_type(literal.shape, literal.dtype)
-        return cls.create(result_types=[result], properties={"value": plain(literal)})
-
     def check_form(self) -> None:
         if self.result_types != (tensor_type(self.literal.shape, self.literal.dtype),):
             raise Invalid("the result type is not the tensor's")

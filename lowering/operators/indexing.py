@@ -172,6 +172,9 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None) -> Tensor:
 
 
 def top_k(x: Tensor, count: Size, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    if dtypes.kind(x.dtype) == "u":  # back ends would sort these as signed
+        indices = top_k(x.to(I64) ^ -(2**63), count, axis, largest)[1]
+        return x.gather(indices, axis), indices
     values, indices = current().op("aten.topk", x, count, x.axis(axis), largest)
     return values, indices
 

@@ -41,9 +41,19 @@ def gemm(
     return y.to(a.dtype)
 
 
-@lowers("Det")
+def _by_cofactors(rows: Sequence[Sequence[Tensor]]) -> Tensor:
+    total = rows[0][0]
+    for column, entry in enumerate(rows[0]) if len(rows) > 1 else ():
+        term = entry * _by_cofactors([[*row[:column], *row[column + 1 :]] for row in rows[1:]])
+        total = term if not column else total - term if column % 2 else total + term
+    return total
+
+
+@lowers("Det", widen=True)
 def determinant(x: Tensor) -> Tensor:
     require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "the matrices must be square")
+    if (size := x.static_shape[-1]) in (1, 2, 3):  # quicker, and torch-mlir's form does not pivot
+        return _by_cofactors([[x.at(-1, j).at(-1, i) for j in range(size)] for i in range(size)])
     return op("aten.linalg_det", x)
 
 

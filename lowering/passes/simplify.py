@@ -14,6 +14,7 @@ from onnx_lower.dialects.transposition import reduce_transpose
 from onnx_lower.lowering.builder import Rules
 from onnx_lower.lowering.context import current, op
 from onnx_lower.lowering.folding import MAX_FOLDED
+from onnx_lower.lowering.functions import full, zeros
 from onnx_lower.lowering.tensor import Tensor
 
 
@@ -119,6 +120,9 @@ def _neutral(
 
 
 def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
+    loses_nan = b.made_by("aten.maximum") or b.made_by("aten.minimum") or b.made_by("aten.sign")
+    if loses_nan and loses_nan[0] is a and condition.made_by("aten.ne.Tensor") == (a, a):
+        return b  # only a back end would lose it, and its form puts this back
     flags = condition.value
     if flags is None or flags.size > MAX_FOLDED or flags.all() != flags.any():
         return None
@@ -128,6 +132,21 @@ def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
         if same_shape(OPS["aten.where.self"].infer(condition, a, b).shape, chosen.shape)
         else None
     )
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor | None:
+    return zeros(OPS["aten.matmul"].infer(a, b).shape, a.dtype) if same(a.shape[-1], 0) else None
+
+
+def _of_nothing(identity: Callable[[DType], Any], name: str) -> Callable[..., Tensor | None]:
+    def rule(x: Tensor, *args: Any) -> Tensor | None:
+        return (
+            full(OPS[name].infer(x, *args).shape, identity(x.dtype), x.dtype)
+            if 0 in x.static_shape
+            else None
+        )
+
+    return rule
 
 
 def _power(x: Tensor, exponent: Tensor) -> Tensor | None:
@@ -153,4 +172,11 @@ RULES: Rules = {
     "aten.div.Tensor": _neutral(1, either_side=False, floats=True),
     "aten.pow.Tensor_Tensor": _power,
     "aten.where.self": _where,
+    "aten.sign": lambda x: x.minimum(1) if dtypes.kind(x.dtype) == "u" else None,
+    "aten.abs": lambda x: x if dtypes.kind(x.dtype) == "u" else None,
+    # Back ends stumble over empty operands.
+    "aten.matmul": _matmul,
+    "aten.sum.dim_IntList": _of_nothing(lambda dtype: 0, "aten.sum.dim_IntList"),
+    "aten.amax": _of_nothing(lambda dtype: dtypes.extremes(dtype)[0], "aten.amax"),
+    "aten.amin": _of_nothing(lambda dtype: dtypes.extremes(dtype)[1], "aten.amin"),
 }

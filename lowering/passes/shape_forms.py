@@ -1,0 +1,80 @@
+"""Back-end forms of the ops that change shapes, where sizes are unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_lower.dialects.sizes import Size, Term, product, same, select
+from onnx_lower.dialects.torch.record import Shape, aligned, replaced
+from onnx_lower.lowering.context import op
+from onnx_lower.lowering.passes.simplify import same_shape
+from onnx_lower.lowering.tensor import Tensor
+
+
+def _is_static(shape: Sequence[Size]) -> bool:
+    return all(isinstance(size, int) for size in shape)
+
+
+def _groups(source: Shape, target: Shape) -> list[tuple[Shape, Shape]]:
+    """Cuts two shapes of one element count into the shortest runs with equal products."""
+    groups = []
+    while source and target:
+        cuts = (
+            (m, total - m)
+            for total in range(2, len(source) + len(target) + 1)
+            for m in range(max(1, total - len(target)), min(len(source), total - 1) + 1)
+            if same_shape([product(source[:m])], [product(target[: total - m])])
+        )
+        m, n = next(cuts, (len(source), len(target)))
+        groups.append((source[:m], target[:n]))
+        source, target = source[m:], target[n:]
+    if source or target:
+        before, after = groups.pop() if groups else ((), ())
+        groups.append((before + source, after + target))
+    return groups
+
+
+def unflattened(x: Tensor, axis: int, sizes: Shape) -> Tensor:
+    solid = tuple(size for size in sizes if not same(size, 1))
+    if len(solid) > 1:
+        x = op("aten.unflatten.int", x, axis, solid)
+    for at in [at for at, size in enumerate(sizes) if same(size, 1)][not solid :]:
+        x = op("aten.unsqueeze", x, axis + at)
+    return x
+
+
+def view(result: Tensor, x: Tensor, sizes: Shape) -> Tensor | None:
+    """torch-mlir guesses how a view's unknown sizes line up; the ops here say it."""
+    if (_is_static(x.shape) and _is_static(sizes)) or any(same(size, -1) for size in sizes):
+        return None
+    groups = _groups(x.shape, sizes)
+    if all(_is_static(a + b) or len(a) == len(b) == 1 for a, b in groups):
+        return None
+    if not x.rank or not sizes:
+        return None
+    axis = 0
+    for before, after in groups:
+        if len(before) > 1:
+            x = op("aten.flatten.using_ints", x, axis, axis + len(before) - 1)
+        x = unflattened(x, axis, after)
+        axis += len(after)
+    return x
+
+
+def broadcast_to(result: Tensor, x: Tensor, sizes: Shape) -> Tensor | None:
+    """IREE assumes that an unknown size never stretches, so only a new unit axis ever does."""
+    targets = sizes[len(sizes) - x.rank :]
+    unsure = [
+        axis
+        for axis, (size, target) in enumerate(zip(x.shape, targets))
+        if isinstance(size, Term) and not same(target, -1) and not same_shape([size], [target])
+    ]
+    if not unsure:
+        return None
+    for axis in unsure:
+        size = x.shape[axis]
+        copies = replaced(x.shape, axis, size, select(size == 1, targets[axis], 1))
+        repeated = op("aten.broadcast_to", op("aten.unsqueeze", x, axis + 1), copies)
+        x = op("aten.flatten.using_ints", repeated, axis, axis + 1)
+    rest = [new if same(old, 1) else old for old, new in zip(aligned(x.shape, len(sizes)), sizes)]
+    return x if same_shape(rest, x.shape) else op("aten.broadcast_to", x, tuple(rest))
