@@ -15,6 +15,10 @@ class Unsupported(Error):
     """Valid input that onnx-lower cannot express."""
 
 
+class MissingPackage(Error):
+    """An optional dependency is needed. The message says how to install it."""
+
+
 def quoted(name: str) -> str:
     """A name from a model, made safe for one line of a terminal."""
     escaped = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)

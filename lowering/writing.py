@@ -11,7 +11,6 @@ from xdsl import ir
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import Origin, text_attribute
 from onnx_lower.dialects.plain_attributes import plain
 from onnx_lower.dialects.signature import build_module, entry_block
@@ -90,12 +89,11 @@ class _Writer:
         literal, (block, origin) = tensor.node.args[0], (self.block, self.origin)
         self.block = self.entry
         self.locate(tensor.node.origin)
-        # IREE cannot read bools from a resource, and torch-mlir drops the sign of an empty tensor.
+        # IREE cannot read bools from a resource.
         if literal.dtype == dtypes.BOOL and literal.is_weight:
             array = None if literal.array is None else literal.array.view(dtypes.U8)
             literal = replace(literal, dtype=dtypes.U8, array=array)
-        elif 0 in literal.shape and dtypes.kind(literal.dtype) == "u":
-            literal = Literal.of(np.empty(literal.shape, dtypes.I64))
+
         properties = {"value": plain(literal)}
         (value,) = self.add(
             LiteralOp, [], [tensor_type(literal.shape, literal.dtype)], properties=properties

@@ -46,6 +46,25 @@ def output_stream(path: Path | None, inputs: Iterable[Path] = ()) -> Iterator[IO
         raise Error(f"cannot write {quoted(str(path))}: {error.strerror}") from None
 
 
+@contextmanager
+def output_folder(path: Path) -> Iterator[Path]:
+    """A scratch folder whose files move into `path` once they are all complete."""
+    import tempfile
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            dir=path if path.is_dir() else path.parent, prefix="."
+        ) as scratch:
+            yield Path(scratch)
+            for file in [file for file in Path(scratch).rglob("*") if file.is_file()]:
+                target = path / file.relative_to(scratch)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {quoted(str(path))}: {error.strerror}") from None
+
+
 def save_module(
     module: ModuleOp, path: Path | None, weights: str = "inline", inputs: Iterable[Path] = ()
 ) -> None:

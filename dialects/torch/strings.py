@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, I64, STRING, U8, Array, DType
-from onnx_lower.dialects.errors import Invalid, Unsupported, quoted
+from onnx_lower.dialects.errors import Invalid, MissingPackage, quoted
 from onnx_lower.dialects.torch.record import (
     TensorInfo,
     broadcast_shapes,
@@ -131,7 +131,7 @@ def decode_image(data: Array, grey: bool) -> Array:
     try:
         from PIL import Image
     except ImportError:
-        raise Unsupported("decoding images needs Pillow: pip install pillow") from None
+        raise MissingPackage("decoding images needs Pillow: pip install pillow") from None
     formats = ["BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"]
     try:
         image = Image.open(io.BytesIO(data.tobytes()), formats=formats)

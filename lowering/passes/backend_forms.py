@@ -10,11 +10,12 @@ from typing import Any
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F16, I32, I64, U64, DType
-from onnx_lower.dialects.sizes import Term, same
+from onnx_lower.dialects.sizes import Term, product, same
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.lowering.builder import Builder
 from onnx_lower.lowering.context import op
+from onnx_lower.lowering.functions import where
 from onnx_lower.lowering.graph import Graph
 from onnx_lower.lowering.passes import shape_forms
 from onnx_lower.lowering.passes.loop_forms import respell_loops
@@ -102,7 +103,9 @@ def _layer_norm(
     return op("aten.layer_norm", x.widen(), sizes, scale.widen(), bias.widen(), epsilon).to(x.dtype)
 
 
-def _average_pool(result: Tensor, x: Tensor, kernel: Any, strides: Any, pads: Any, *options: bool) -> Tensor | None:
+def _average_pool(
+    result: Tensor, x: Tensor, kernel: Any, strides: Any, pads: Any, *options: bool
+) -> Tensor | None:
     """torch-mlir takes a single window to cover the whole input."""
     if not all(same(size, 1) for size in result.shape[2:]):
         return None
@@ -159,18 +162,19 @@ def _convolution(
 
 
 def _index(result: Tensor, x: Tensor, indices: tuple[Tensor, ...]) -> Tensor | None:
-    """torch-mlir takes several index tensors of unknown size only if they are vectors."""
-    shape = indices[0].shape
-    if (
-        len(indices) < 2
-        or len(shape) < 2
-        or None not in indices[0].static_shape
-        or any(i.shape != shape for i in indices)
-    ):
+    """torch-mlir cannot take several index tensors of unknown size, so they become one."""
+    if len(indices) < 2 or all(None not in index.static_shape for index in indices):
         return None
-    flat = tuple(op("aten.flatten.using_ints", index, 0, len(shape) - 1) for index in indices)
-    rows = op("aten.index.Tensor_hacked_twin", x, flat)
-    return shape_forms.unflattened(rows, 0, shape)
+    count, rows = len(indices), product(x.shape[: len(indices)])
+    offsets = indices[0]
+    for index, size in zip(indices[1:], x.shape[1:]):
+        # One that is out of range must not land in a neighbouring row.
+        offsets = where(
+            (index >= 0) & (index < size) & (offsets >= 0), offsets * size + index, rows
+        )
+    flat = op("aten.flatten.using_ints", offsets, 0, offsets.rank - 1)
+    taken = op("aten.index_select", op("aten.flatten.using_ints", x, 0, count - 1), 0, flat)
+    return shape_forms.unflattened(taken, 0, offsets.shape)
 
 
 def _running_product(result: Tensor, x: Tensor, axis: int, dtype: DType) -> Tensor | None:

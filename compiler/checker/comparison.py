@@ -1,0 +1,76 @@
+"""How far one value is from another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnx_lower.describe import shape_of
+from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.dtypes import Array, DType
+
+_MASK_VALUE = 1e30  # and beyond: such values would swamp the typical magnitude
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`error` is the largest |actual - expected| / (|expected| + the typical magnitude)."""
+
+    error: float = 0
+    share: float = 0  # of the elements that are beyond the tolerance
+    text: str = ""
+
+    def __bool__(self) -> bool:
+        return self.share > 0
+
+    def explained_by(self, spread: Difference) -> bool:
+        """Whether the reference differs from itself about as much, when its inputs are nudged."""
+        return self.error <= 4 * spread.error and self.share <= 4 * spread.share + 0.002
+
+
+def tolerance_of(dtype: DType, chosen: float | None) -> float:
+    if dtypes.kind(dtype) not in "fc":
+        return 0
+    by_type = {dtypes.F64: 1e-6, dtypes.F16: 1e-2, dtypes.BF16: 6e-2}
+    return chosen if chosen is not None else by_type.get(dtype, 1e-3 if dtype.itemsize > 1 else 0.3)
+
+
+def typical_magnitude(values: Array) -> float:
+    magnitudes = np.abs(dtypes.widened(values)).astype(float)
+    ordinary = magnitudes[magnitudes < _MASK_VALUE]
+    return float(np.sqrt(np.mean(ordinary**2))) if ordinary.size else 0
+
+
+def worst(differences: Iterable[Difference]) -> Difference:
+    return max(differences, key=lambda found: (bool(found), found.error), default=Difference())
+
+
+def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Difference:
+    if shape_of(actual) != shape_of(expected):
+        return Difference(math.inf, 1, f"it is {shape_of(actual)}, not {shape_of(expected)}")
+    if not isinstance(expected, np.ndarray):
+        return worst(compare(*pair, tolerance) for pair in zip(actual or (), expected or ()))
+    a, b = dtypes.widened(actual), dtypes.widened(expected)
+    unequal = (a != b) & ((a == a) | (b == b))
+    if not unequal.any():
+        return Difference()
+    errors = unequal.astype(float)
+    if dtypes.kind(expected.dtype) not in "bs":
+        with np.errstate(all="ignore"):
+            wide = np.result_type(a.dtype, float)
+            relative = np.abs(a.astype(wide) - b) / (
+                np.abs(b.astype(wide)) + (typical_magnitude(b) or 1e-6)
+            )
+        errors = np.where(
+            unequal, np.nan_to_num(relative, nan=math.inf, posinf=math.inf) + 1e-300, 0
+        )
+    beyond = int((errors > tolerance_of(expected.dtype, tolerance)).sum())
+    place = np.unravel_index(errors.argmax(), errors.shape)
+    text = f"{beyond} of {errors.size} values differ; at {[int(at) for at in place]} it is {a[place]!s}, not {b[place]!s}"
+    return Difference(
+        float(errors.max()), beyond / errors.size, text.encode("unicode_escape").decode()
+    )

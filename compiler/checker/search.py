@@ -1,0 +1,137 @@
+"""Finds the first node, or the smallest group of nodes, that is wrong on the reference's values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnx_lower.checker.comparison import Difference, compare, tolerance_of, worst
+from onnx_lower.checker.pieces import Cutter, Piece
+from onnx_lower.checker.runners import Runner
+from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.errors import Error
+
+_MAX_BATCH = 128
+_WINDOW = 64
+_NUDGES = 3
+
+
+@dataclass
+class Search:
+    cutter: Cutter
+    system: Runner
+    reference: Runner
+    tolerance: float | None
+    progress: Callable[[str], None]
+    unchecked: list[int] = field(default_factory=list)  # nodes that the system cannot run alone
+
+    def differences(self, piece: Piece, results: Sequence[Any]) -> list[Difference]:
+        return [compare(*pair, self.tolerance) for pair in zip(results, piece.expected)]
+
+    def _nudged(self, value: Any, rng: np.random.Generator) -> Any:
+        """Off by what a few hundred roundings could add up to."""
+        if not isinstance(value, np.ndarray) or not dtypes.is_float(value.dtype):
+            return value
+        size = tolerance_of(value.dtype, None) / (100 if value.itemsize > 2 else 10)
+        with np.errstate(all="ignore"):
+            nudged = np.asarray(value * (1 + size * rng.uniform(-1, 1, value.shape))).astype(
+                value.dtype
+            )
+        return np.where(np.isfinite(nudged), nudged, value)
+
+    def _spreads(self, piece: Piece) -> Iterator[list[Difference]]:
+        for seed in range(_NUDGES):
+            rng, model = np.random.default_rng(seed), onnx.ModelProto()
+            model.CopyFrom(piece.model)
+            for tensor in model.graph.initializer if not piece.feeds else ():
+                if np.prod(tensor.dims) > 8:  # fewer are exponents, scales and the like
+                    tensor.CopyFrom(
+                        numpy_helper.from_array(
+                            self._nudged(numpy_helper.to_array(tensor), rng), tensor.name
+                        )
+                    )
+            try:
+                yield self.differences(
+                    piece,
+                    self.reference(
+                        model, {k: self._nudged(v, rng) for k, v in piece.feeds.items()}
+                    ),
+                )
+            except Error:
+                continue
+
+    def unexplained(self, piece: Piece, results: Sequence[Any]) -> Difference:
+        """The worst difference that rounding cannot account for."""
+        found = {
+            at: difference
+            for at, difference in enumerate(self.differences(piece, results))
+            if difference
+        }
+        # One node that compares or moves has no rounding to blame.
+        exact = len(piece.indices) == 1 and all(
+            getattr(y, "dtype", None) == bool for y in piece.expected
+        )
+        for spreads in self._spreads(piece) if found and not exact else ():
+            found = {
+                at: difference
+                for at, difference in found.items()
+                if not difference.explained_by(spreads[at])
+            }
+            if not found:
+                break
+        return worst(found.values())
+
+    def fault_in(self, indices: Sequence[int]) -> Difference:
+        piece = self.cutter.piece(indices)
+        try:
+            return self.unexplained(piece, self.system(piece.model, piece.feeds))
+        except Error:
+            self.unchecked += indices if len(indices) == 1 else []
+            return Difference()
+
+    def _first_of(self, batch: Sequence[int]) -> int | None:
+        if len(batch) > 1:  # one compilation clears a whole batch
+            piece = self.cutter.piece(batch, apart=True)
+            try:
+                results = self.differences(piece, self.system(piece.model, piece.feeds))
+            except Error:
+                first = self._first_of(batch[: len(batch) // 2])
+                return self._first_of(batch[len(batch) // 2 :]) if first is None else first
+            owners = [index for index in batch for name in self.cutter.nodes[index].output if name]
+            batch = list(dict.fromkeys(index for index, found in zip(owners, results) if found))
+        return next((index for index in batch if self.fault_in([index])), None)
+
+    def first_faulty_node(self, suspects: Sequence[int]) -> int | None:
+        start, size = 0, 1
+        while start < len(suspects):
+            self.progress(f"running suspects alone: {start} of {len(suspects)}")
+            if (index := self._first_of(suspects[start : start + size])) is not None:
+                return index
+            start, size = start + size, min(4 * size, _MAX_BATCH)
+        return None
+
+    def smallest_faulty_group(self, whole_is_faulty: bool) -> Sequence[int] | None:
+        """Fusion and folding join neighbours, so overlapping stretches of the graph are tried."""
+        order = [index for index, node in self.cutter.nodes.items() if node.op_type != "Constant"]
+        for start in range(0, max(len(order) - _WINDOW // 2, 1), _WINDOW // 2):
+            self.progress(f"running groups of nodes: {start} of {len(order)}")
+            if self.fault_in(window := order[start : start + _WINDOW]):
+                return self._reduced(window)
+        return self._reduced(order) if whole_is_faulty else None
+
+    def _reduced(self, group: list[int]) -> list[int]:
+        """Drops ever smaller runs of nodes, for as long as the fault stays."""
+        size = len(group)
+        while size > 1:
+            size = (min(size, len(group)) + 1) // 2
+            for end in range(len(group), 0, -size):
+                self.progress(f"reducing the group: {len(group)} nodes")
+                rest = group[: max(end - size, 0)] + group[end:]
+                if rest and self.fault_in(rest):
+                    group = rest
+        return group

@@ -1,0 +1,47 @@
+"""Says which stage of onnx-lower first gets a piece wrong."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from xdsl.dialects.builtin import ModuleOp
+
+from onnx_lower import api
+from onnx_lower.checker.pieces import Piece
+from onnx_lower.checker.search import Search
+from onnx_lower.dialects.errors import Error
+from onnx_lower.lowering.graph import Graph
+from onnx_lower.lowering.passes import CONVERT, SIMPLIFY
+from onnx_lower.lowering.walk import lower_module
+from onnx_lower.lowering.writing import write_graph
+from onnx_lower.pipeline import lower_imported
+from onnx_lower.program import Engine
+
+
+def _stages(piece: Piece) -> list[tuple[str, ModuleOp]]:
+    imported, stages = api.lower(piece.model, emit="onnx"), []
+    with suppress(Error):  # some models need their floats folded to be lowered at all
+        stages.append(("lowering", write_graph(lower_module(imported, None))))
+
+    def observe(name: str, graph: Graph) -> None:
+        first = SIMPLIFY if stages else "lowering"
+        stages.append((first if name == CONVERT else name, write_graph(graph)))
+
+    final = lower_imported(imported, observe)
+    return [*stages, ("backend-forms", final)]
+
+
+def _is_wrong(search: Search, piece: Piece, module: ModuleOp, engine: Engine) -> bool:
+    try:
+        return bool(search.unexplained(piece, api.compile(module, engine).run(piece.feeds)))
+    except Error:
+        return True
+
+
+def blamed_stage(search: Search, piece: Piece) -> str:
+    """`lowering`, the name of a pass, or `engine`. IR is wrong if both engines run it wrongly."""
+    engines: tuple[Engine, ...] = "interpreter", "native"
+    for name, module in _stages(piece):
+        if all(_is_wrong(search, piece, module, engine) for engine in engines):
+            return name
+    return "engine"

@@ -1,0 +1,95 @@
+"""onnx-lower-run: run a model or lowered IR."""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+from onnx_lower.tools._command import (
+    add_input_options,
+    add_outputs_option,
+    add_size_options,
+    count,
+    run_command,
+)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="onnx-lower-run",
+        description="Run an ONNX model or a .mlir file. With no inputs, seeded random ones are used.",
+    )
+    parser.add_argument("model", metavar="MODEL|FILE.mlir")
+    parser.add_argument("--engine", choices=["native", "interpreter"], default="native")
+    parser.add_argument(
+        "--threads", type=count, help="for the native engine (default: all usable cores)"
+    )
+    add_input_options(parser)
+    parser.add_argument(
+        "--random", action="store_true", help="generate the inputs that are not given"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="save the outputs: a .npz, a .npy, or a folder of .pb files",
+    )
+    add_size_options(parser)
+    add_outputs_option(parser)
+    parser.add_argument("--benchmark", action="store_true", help="time repeated runs")
+    parser.add_argument(
+        "--profile",
+        action="store_true",
+        help="show the time by ONNX node, and what the interpreter ran",
+    )
+    return parser.parse_args()
+
+
+def _run(args: argparse.Namespace) -> None:
+    from pathlib import Path
+
+    from onnx_lower import api
+    from onnx_lower.data_files import read_inputs, write_outputs
+    from onnx_lower.describe import describe, describe_times, time_calls
+    from onnx_lower.dialects.errors import quoted
+    from onnx_lower.profile import Profile
+    from onnx_lower.random_inputs import index_limits, run_on_random_inputs
+
+    start, profile = time.perf_counter(), Profile()
+    surgery = {"dims": dict(args.dim), "shapes": dict(args.shape), "outputs": args.outputs}
+    generates = args.random or not args.input
+    module = api.lower(args.model, **surgery) if generates else None
+    source, changes = (module, {}) if module else (args.model, surgery)
+    program = api.compile(
+        source,
+        args.engine,
+        threads=args.threads,
+        profile=profile if args.profile else None,
+        **changes,
+    )
+    compiled, feeds = time.perf_counter(), read_inputs(args.input, program.inputs)
+    feeds, results = (
+        run_on_random_inputs(program.inputs, index_limits(module), program.run, feeds, args.seed)
+        if module
+        else (feeds, program.run(feeds))
+    )
+    outputs = list(zip(program.output_names, results))
+    if args.output:
+        write_outputs(
+            Path(args.output),
+            outputs,
+            [Path(args.model), *(Path(given.rpartition("=")[2]) for given in args.input)],
+        )
+    else:
+        print("\n".join(f"{quoted(name)}: {describe(value)}" for name, value in outputs))
+    if args.benchmark or args.profile:
+        profile.nodes.clear()
+        times = time_calls(lambda: program.run(feeds), seconds=2)
+        print(f"compiled in {compiled - start:.2f} s; {describe_times(times)}")
+        if args.profile:
+            print(profile.table(len(times)))
+
+
+def main() -> int:
+    args = _arguments()
+    return run_command("onnx-lower-run", lambda: _run(args))
