@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -19,8 +19,8 @@ from onnx_lower.lowering.graph import values_in
 from onnx_lower.lowering.reading import read_graph
 from onnx_lower.lowering.tensor import Tensor
 
-_T = TypeVar("_T")
-# The first unknown size, and the others. Later rows suit models that halve an image many times.
+_OPTIONS = 4  # this many floats are options, such as a speed or a scale, and must be positive
+# The batch size, and the other unknown sizes. Later rows suit models that halve an image many times.
 _SIZES = [
     (2, (5, 7, 3, 11, 13)),
     (1, (5, 7, 3, 11, 13)),
@@ -75,9 +75,10 @@ def _tensor(
             "mask" in name
         )  # no row is masked out altogether
     elif not dtypes.is_integer(dtype):
-        # A few numbers are options, such as a speed or a scale, and must be positive.
         values = np.array(
-            rng.uniform(0.5, 1.5, shape) if math.prod(shape) <= 4 else rng.standard_normal(shape)
+            rng.uniform(0.5, 1.5, shape)
+            if math.prod(shape) <= _OPTIONS
+            else rng.standard_normal(shape)
         )
     elif "len" in name and len(shape) <= 1:
         values = np.full(shape, longest)
@@ -100,7 +101,7 @@ def _candidates(
 ) -> Iterator[dict[str, Any]]:
     tried = []
     for first, others in _SIZES:
-        rng, fresh = np.random.default_rng(seed), itertools.chain([first], itertools.cycle(others))
+        rng, fresh = np.random.default_rng(seed), itertools.cycle(others)
         sizes: dict[Any, int] = {
             dim: n
             for x in inputs
@@ -117,8 +118,11 @@ def _candidates(
                 )
             keys = [dim or axis for axis, dim in enumerate(declared.dims or [""] * len(shape))]
             shapes[declared] = [
-                n if n is not None else sizes.get(key) or sizes.setdefault(key, next(fresh))
-                for key, n in zip(keys, shape)
+                n
+                if n is not None
+                else sizes.get(key)
+                or sizes.setdefault(key, next(fresh) if axis or first in sizes.values() else first)
+                for axis, (key, n) in enumerate(zip(keys, shape))
             ]
         if shapes not in tried:
             tried.append(shapes)
@@ -136,18 +140,40 @@ def _candidates(
             yield feeds
 
 
+def _blew_up(results: Sequence[Any]) -> bool:
+    floats = (
+        dtypes.widened(y) for y in results if isinstance(y, np.ndarray) and dtypes.is_float(y.dtype)
+    )
+    return not all((np.abs(y) < 1e3).all() for y in floats)
+
+
 def run_on_random_inputs(
     inputs: Sequence[Input],
     limits: Mapping[str, int],
-    run: Callable[[dict[str, Any]], _T],
+    run: Callable[[dict[str, Any]], list[Any]],
     given: Mapping[str, Any],
     seed: int,
-) -> tuple[dict[str, Any], _T]:
-    """Completes `given`, with the first sizes on which `run` succeeds."""
+) -> tuple[dict[str, Any], list[Any]]:
+    """Completes `given`, with the first sizes on which `run` succeeds.
+
+    If the results blow up, the model may expect small values, and it gets them.
+    """
     failures = []
     for feeds in _candidates(inputs, limits, given, seed):
         try:
-            return feeds, run(feeds)
+            results = run(feeds)
+            large = [
+                name
+                for name, x in feeds.items()
+                if name not in given
+                and isinstance(x, np.ndarray)
+                and dtypes.is_float(x.dtype)
+                and x.size > _OPTIONS
+            ]
+            if large and _blew_up(results):
+                feeds |= {name: (feeds[name] * 0.1).astype(feeds[name].dtype) for name in large}
+                results = run(feeds)
+            return feeds, results
         except Error as error:
             if isinstance(error, MissingPackage) or all(x.name in given for x in inputs):
                 raise

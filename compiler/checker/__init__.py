@@ -33,8 +33,8 @@ from onnx_lower.random_inputs import index_limits, run_on_random_inputs
 __all__ = ["Report", "check"]
 
 
-def _trace(cutter: Cutter, reference: Runner, feeds: Mapping[str, Any]) -> None:
-    """Records every value that the reference computes."""
+def _trace(cutter: Cutter, reference: Runner, feeds: Mapping[str, Any]) -> list[Any]:
+    """Records every value that the reference computes, and gives the model's outputs."""
     made = [name for node in cutter.nodes.values() for name in node.output if name]
     for name in made:
         cutter.values.pop(name, None)
@@ -43,6 +43,7 @@ def _trace(cutter: Cutter, reference: Runner, feeds: Mapping[str, Any]) -> None:
     for value in piece.model.graph.output:
         value.ClearField("type")
     cutter.values |= dict(zip(made, reference(piece.model, piece.feeds))) if made else {}
+    return [cutter.values[name] for name in cutter.outputs]
 
 
 def _stored_outputs(folder: Path, model: onnx.ModelProto) -> list[Any]:
@@ -71,10 +72,8 @@ def _stand_in(
     """Stored outputs say nothing of the inner values; whatever reproduces them can."""
     for runner in (*REFERENCES.values(), SYSTEMS["interpreter"]):
         with suppress(Error):
-            _trace(cutter, runner, feeds)
-            if not worst(
-                compare(cutter.values[name], y, tolerance)
-                for name, y in zip(cutter.outputs, stored)
+            if not any(
+                compare(*pair, tolerance) for pair in zip(_trace(cutter, runner, feeds), stored)
             ):
                 return runner
     return None

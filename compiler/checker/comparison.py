@@ -29,7 +29,8 @@ class Difference:
 
     def explained_by(self, spread: Difference) -> bool:
         """Whether the reference differs from itself about as much, when its inputs are nudged."""
-        return self.error <= 4 * spread.error and self.share <= 4 * spread.share + 0.002
+        # Past 100%, one outlier is as wrong as another.
+        return min(self.error, 1) <= 4 * spread.error and self.share <= 4 * spread.share + 0.002
 
 
 def tolerance_of(dtype: DType, chosen: float | None) -> float:
@@ -62,9 +63,10 @@ def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Diffe
     if dtypes.kind(expected.dtype) not in "bs":
         with np.errstate(all="ignore"):
             wide = np.result_type(a.dtype, float)
-            relative = np.abs(a.astype(wide) - b) / (
-                np.abs(b.astype(wide)) + (typical_magnitude(b) or 1e-6)
-            )
+            own = (
+                0 if dtypes.is_integer(b.dtype) else np.abs(b.astype(wide))
+            )  # integers round in even steps
+            relative = np.abs(a.astype(wide) - b) / (own + (typical_magnitude(b) or 1e-6))
         errors = np.where(
             unequal, np.nan_to_num(relative, nan=math.inf, posinf=math.inf) + 1e-300, 0
         )

@@ -48,7 +48,7 @@ class Search:
         for seed in range(_NUDGES):
             rng, model = np.random.default_rng(seed), onnx.ModelProto()
             model.CopyFrom(piece.model)
-            for tensor in model.graph.initializer if not piece.feeds else ():
+            for tensor in model.graph.initializer:
                 if np.prod(tensor.dims) > 8:  # fewer are exponents, scales and the like
                     tensor.CopyFrom(
                         numpy_helper.from_array(
@@ -120,9 +120,31 @@ class Search:
         order = [index for index, node in self.cutter.nodes.items() if node.op_type != "Constant"]
         for start in range(0, max(len(order) - _WINDOW // 2, 1), _WINDOW // 2):
             self.progress(f"running groups of nodes: {start} of {len(order)}")
-            if self.fault_in(window := order[start : start + _WINDOW]):
-                return self._reduced(window)
-        return self._reduced(order) if whole_is_faulty else None
+            window = order[start : start + _WINDOW]
+            if self.fault_in(window) and self._needs_joining(group := self._reduced(window)):
+                return group
+        return (
+            group
+            if whole_is_faulty and self._needs_joining(group := self._reduced(order))
+            else None
+        )
+
+    def _needs_joining(self, group: Sequence[int]) -> bool:
+        """Whether the system gives another result when it runs the nodes one after the other.
+
+        If it does not, each node is right, and a later one only magnifies an earlier one's rounding.
+        """
+        joined, own = self.cutter.piece(group), dict[str, Any]()
+        try:
+            for piece in (self.cutter.piece([index], apart=True) for index in group):
+                feeds = {name: own.get(name, value) for name, value in piece.feeds.items()}
+                own |= dict(zip(piece.output_names, self.system(piece.model, feeds)))
+            results = self.system(joined.model, joined.feeds)
+        except Error:
+            return True
+        return any(
+            compare(y, own[name], self.tolerance) for name, y in zip(joined.output_names, results)
+        )
 
     def _reduced(self, group: list[int]) -> list[int]:
         """Drops ever smaller runs of nodes, for as long as the fault stays."""
