@@ -31,6 +31,9 @@ Engine: TypeAlias = Literal["native", "interpreter"]
 Shapes: TypeAlias = dict[str, tuple[None, ...]]
 
 
+_WORTH_COLLECTING = 1 << 23  # bytes of weights
+
+
 class Program:
     """`inputs` and `output_names` describe what `run` takes and gives."""
 
@@ -59,11 +62,13 @@ class PlannedProgram(Program):
         """An `owned` module is emptied, so that each weight's memory goes as the engine packs it."""
         super().__init__(module)
         graph = read_graph(module, RULES if engine == "native" else None)
-        if any(isinstance(op, LiteralOp) and op.literal.array is None for op in module.walk()):
+        arrays = [op.literal.array for op in module.walk() if isinstance(op, LiteralOp)]
+        if any(array is None for array in arrays):
             raise Error(
                 "the IR's weights were elided, so it cannot run; lower it with --weights inline"
             )
-        if owned:
+        if owned and sum(array.nbytes for array in arrays if array is not None) > _WORTH_COLLECTING:
+            del arrays
             module.body.block.erase_op(main_function(module), safe_erase=False)
             gc.collect()
         if engine == "native":

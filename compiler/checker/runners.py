@@ -54,7 +54,7 @@ def _failures_of(name: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:  # other projects raise all sorts
-        lines = [line for line in str(error).splitlines() if "error" in line.lower()] or [
+        lines = [line for line in str(error).splitlines() if "error:" in line.lower()] or [
             str(error)
         ]
         raise Error(f"{name} could not run the model: {lines[0][:400]}") from error
