@@ -9,19 +9,21 @@ that shapes compare as tuples; any other unknown comparison raises, and must go 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from onnx_lower.dialects.errors import Invalid, Unsupported
 
 _PROOF_DEPTH = 3
+_proofs: dict[tuple[str, int], bool] = {}
 
 
 class Expression:
     """`key` is canonical text: expressions with equal keys have equal values."""
 
-    __slots__ = ("key",)
+    __slots__ = ("_symbols", "key")
     key: str
+    _symbols: tuple[Symbol, ...]
 
     def __repr__(self) -> str:
         return self.key
@@ -49,9 +51,9 @@ class Symbol(Atom):
 
     __slots__ = ("axis", "source")
 
-    def __init__(self, serial: int, source: Any, axis: int | None, low: float = 0) -> None:
-        self.key, self.source, self.axis = f"s{serial}", source, axis
-        self.low, self.high = low, math.inf
+    def __init__(self, serial: int, source: Any, axis: int | None, signed: bool = False) -> None:
+        self.key, self.source, self.axis = f"{'si'[signed]}{serial}", source, axis
+        self.low, self.high = -math.inf if signed else 0, math.inf
 
 
 class Call(Atom):
@@ -87,7 +89,10 @@ class Term(Expression):
             low: float = factor
             high: float = factor
             for atom in monomial:
-                low, high = _interval_product(low, high, atom.low, atom.high)
+                if low >= 0 and atom.low >= 0 and high and atom.high:
+                    low, high = low * atom.low, high * atom.high
+                else:
+                    low, high = _interval_product(low, high, atom.low, atom.high)
             self.low += low
             self.high += high
             scale = [str(factor)] if factor != 1 or not monomial else []
@@ -326,12 +331,15 @@ def all_of(conditions: Iterable[Truth]) -> Truth:
     return negate(any_of(map(negate, conditions)))
 
 
-def symbols(expression: object) -> Iterator[Symbol]:
+def symbols(expression: object) -> tuple[Symbol, ...]:
+    if not isinstance(expression, Expression):
+        return ()
     if isinstance(expression, Symbol):
-        yield expression
-    elif isinstance(expression, Expression):
-        for operand in expression.operands():
-            yield from symbols(operand)
+        return (expression,)
+    if not hasattr(expression, "_symbols"):
+        found = (symbol for operand in expression.operands() for symbol in symbols(operand))
+        expression._symbols = tuple(dict.fromkeys(found))
+    return expression._symbols
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
@@ -463,10 +471,19 @@ def _extreme(function: str, a: Size, b: Size) -> Size:
 
 
 def _proves_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
-    """Tries the bounds, then replaces a call by something that it is known not to pass."""
     low, high = bounds(size)
     if low >= 0 or high < 0 or not depth:
         return low >= 0
+    key = str(size), depth  # a key decides its bounds, so a proof holds in any graph
+    if (proved := _proofs.get(key)) is None:
+        if len(_proofs) > 1 << 14:
+            _proofs.clear()
+        proved = _proofs[key] = _proves_by_parts(size, depth)
+    return proved
+
+
+def _proves_by_parts(size: Size, depth: int) -> bool:
+    """Replaces a call by something that it is known not to pass."""
     for monomial, factor in _parts(size).items():
         if len(monomial) != 1 or not isinstance(call := monomial[0], Call):
             continue

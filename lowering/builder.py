@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
@@ -97,19 +96,19 @@ class Builder:
             return self.symbol(tensor, axis)
         size = self.canonical(size)
         if isinstance(size, Term) and len(size.key) > MAX_TERM_LENGTH:
-            self._equal[size.key] = self.symbol(tensor, axis, max(size.low, 0))
+            self._equal[size.key] = self.symbol(tensor, axis)
             return self._equal[size.key]
         return size
 
-    def symbol(self, source: Any, axis: int | None, low: float = 0) -> Term:
+    def symbol(self, source: Any, axis: int | None, signed: bool = False) -> Term:
         self.graph.symbol_count += 1
-        return term(Symbol(self.graph.symbol_count, source, axis, low))
+        return term(Symbol(self.graph.symbol_count, source, axis, signed))
 
     def usable(self, value: Any, counts: bool = False) -> Any:
         """A scalar as a size or a condition. One that `counts` is never negative."""
         if isinstance(value, Opaque) and value.type is INT:
             counts |= value.node is not None and value.node.op.name == "aten.len.t"
-            return self.symbol(value, None, 0 if counts else -math.inf)
+            return self.symbol(value, None, signed=not counts)
         if isinstance(value, Opaque) and value.type is BOOLEAN:
             return self.symbol(value, None) != 0
         return value

@@ -170,6 +170,10 @@ class Value:
         ]
         return self.f.call(name, args, element, lanes)
 
+    def prefetch(self) -> None:
+        """Into the second-level cache. Any address will do."""
+        self.f.call("llvm.prefetch.p0", [self, *(self.f.constant(n, "i32") for n in (0, 2, 1))])
+
     def store(self, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.f.line(f"store {value}, {self}, align 1")

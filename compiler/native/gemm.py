@@ -14,7 +14,7 @@ from onnx_lower.native.memory import LINE
 from onnx_lower.native.quantized import expand_panel
 from onnx_lower.native.tiles import Tile, multiply_tile, upcoming_lines
 
-_BLOCK_ROWS = 96
+_BLOCK_ROWS = 132
 _TASK_MULTIPLIES = 1 << 18
 
 
@@ -47,8 +47,9 @@ def _tiling(
     expands: int,
 ) -> dict[str, int]:
     panels, work = blocks(columns, width), max(depth * taps * width, 1)
-    by_panels = columns > rows  # threads share whichever side is smaller, and split the other
-    tall = max(_BLOCK_ROWS * (1 + 2 * (by_panels or expands)), _TASK_MULTIPLIES // work)
+    # Threads that split the rows keep their activations to themselves, but each reads all weights.
+    by_panels = depth * taps * columns > 2 * rows * (depth + columns)
+    tall = max(_BLOCK_ROWS * (1 + (by_panels or expands)), _TASK_MULTIPLIES // work)
     # Without enough tasks to go round, blocks shrink, but stay worth a hand-over.
     wanted = blocks(4 * threads, max(batches * panels, 1)) if threads > 1 else 1
     count = max(blocks(rows, tall), min(wanted, rows * work // _TASK_MULTIPLIES), 1)
@@ -69,19 +70,35 @@ def _tiling(
     }
 
 
-def _point_at_taps(
-    f: KernelCode, slot: Value, start: Value, places: Sequence[Value], height: int
+def _point_at_rows(
+    f: KernelCode, pointers: Value, left: Value, rows: Value, rank: int, spatial: int
 ) -> None:
-    inside, number = f.constant(1, "i1"), Variable(f.size(0))
-    with ExitStack() as loops:
-        for axis, place in enumerate(places):
-            tap = loops.enter_context(f.loop(0, f[f"kernel{axis}"]))
-            at = place * f[f"step{axis}"] - f[f"pad{axis}"] + tap * f[f"gap{axis}"]
-            inside, start = inside & at.below(f[f"limit{axis}"]), start.at(at * f[f"pitch{axis}"])
-        slot.at(number.get(), "ptr").store(
-            inside.select(start, f.pointer("outside")) if places else start
+    """For each tap, where each row of the tile starts. The rows are the lanes of a vector."""
+    places = []
+    for size in f.several("size", rank)[:0:-1]:
+        # Exact, as the rows number far fewer than 2**53; integer division has no vector form.
+        outer = (rows.cast("sitofp", "double") / size.cast("sitofp", "double")).cast(
+            "fptosi", "i64"
         )
-        number.set(number.get() + height)
+        places.append(rows - outer * size)
+        rows = outer
+    places = [rows, *places[::-1]]
+    plain = zip(places, f.several("stride", rank - spatial))
+    offsets, number = sum((at * stride for at, stride in plain), f.size(0)), Variable(f.size(0))
+    corners = [
+        at * f[f"step{axis}"] - f[f"pad{axis}"] for axis, at in enumerate(places[rank - spatial :])
+    ]
+    starts = left.at(sum((at * f[f"pitch{axis}"] for axis, at in enumerate(corners)), offsets))
+    inside = f.constant(1, "i1")
+    with ExitStack() as loops:
+        for axis, corner in enumerate(corners):
+            shift = loops.enter_context(f.loop(0, f[f"kernel{axis}"])) * f[f"gap{axis}"]
+            inside = inside & (corner + shift).below(f[f"limit{axis}"])
+            starts = starts.at((shift * f[f"pitch{axis}"]).splat(rows.lanes))
+        pointers.at(number.get(), "ptr").store(
+            inside.select(starts, f.pointer("outside")) if spatial else starts
+        )
+        number.set(number.get() + rows.lanes)
 
 
 @task
@@ -99,13 +116,8 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, weight_bits: in
     column, out = index * tile.width, f.stack(tile.element, tile.rows * tile.width)
     start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
     with f.loop(start, end, tile.rows) as top:
-        with f.loop(0, tile.rows) as row:
-            places = f.unravel(first_row + (top + row).min(end - 1), f.several("size", rank)[1:])
-            plain = rank - spatial
-            offset = sum(
-                (at * stride for at, stride in zip(places, f.several("stride", plain))), f.size(0)
-            )
-            _point_at_taps(f, pointers.at(row, "ptr"), left.at(offset), places[plain:], tile.rows)
+        rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
+        _point_at_rows(f, pointers, left, rows, rank, spatial)
         height = (end - top).min(tile.rows)
         upcoming = (
             upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)

@@ -22,6 +22,7 @@ from onnx_lower.plan import inputs_of
 from onnx_lower.precompute import plain_arguments, release
 
 _MAX_RUN = 4000  # nodes; it bounds the arrays that one table can address
+_MAX_STEPS, _MAX_ACCESSES = 32, 8
 _SIZE = TorchOp("native.size", int, int)
 
 
@@ -106,9 +107,14 @@ class Partitioner:
             y = y if y.shape == result.shape else storing.view(schedule, y, *result.shape)
             if site.destination and y is not site.destination:
                 storing.store(schedule, y, site.destination)
-            lazies[result] = site.destination or (
-                storing.settled(schedule, y) if result in roots else y
+            # A long nest ends at a value with several uses if it can, so that none is made twice.
+            room = 1 if self.uses[result] > 1 else 2
+            ends = (
+                result in roots
+                or len(y.steps) > room * _MAX_STEPS
+                or len(y.accesses) > room * _MAX_ACCESSES
             )
+            lazies[result] = site.destination or (storing.settled(schedule, y) if ends else y)
             for operand in values_in(node.args, sizes=False):
                 inside[operand] -= 1
                 if not inside[operand]:

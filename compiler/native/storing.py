@@ -28,7 +28,6 @@ from onnx_lower.native.rows import MAX_SHUFFLED, row_function
 from onnx_lower.native.transposing import transposing, transposing_tiles
 
 _TYPICAL_SIZE = 101
-_MAX_STEPS, _MAX_ACCESSES = 48, 10  # of one loop nest
 
 
 @lru_cache(maxsize=4096)
@@ -309,8 +308,7 @@ def apply(
     if result is None:
         result = combined(name, dtype, [dense(schedule, part) for part in parts])
     assert result is not None
-    too_long = len(result.steps) > _MAX_STEPS or len(result.accesses) > _MAX_ACCESSES
-    return settled(schedule, result) if too_long else result
+    return result
 
 
 def converted(lazy: Lazy, dtype: DType) -> Lazy:

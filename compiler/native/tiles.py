@@ -75,10 +75,7 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
         rows = [pointers.at(tap * tile.rows + row, "ptr").load("ptr") for row in range(height)]
         weights, ahead = panel.at(tap * depth * tile.width), upcoming.at(tap * depth * LINE, "i8")
         with f.loop(0, depth) as k:
-            f.call(
-                "llvm.prefetch.p0",
-                [ahead.at(k * LINE, "i8"), *(f.constant(n, "i32") for n in (0, 2, 1))],
-            )
+            ahead.at(k * LINE, "i8").prefetch()
             right = [
                 weights.at(k * tile.width + at * lanes).load(element, lanes)
                 for at in range(tile.vectors)

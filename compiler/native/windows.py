@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
 
 from onnx_lower.dialects.dtypes import F32
-from onnx_lower.dialects.sizes import Size, product
+from onnx_lower.dialects.sizes import Size, ceil_div, product
+from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.native import instructions, storing
 from onnx_lower.native.assembly import Value
 from onnx_lower.native.commands import (
@@ -27,7 +27,8 @@ from onnx_lower.native.lazy import Lazy
 from onnx_lower.native.rows import MAX_SHUFFLED, strided_load
 
 MAX_TAPS = 49  # they are unrolled
-_TILE = 4096
+_TILE = 2048
+_PREFETCH_AHEAD = 1024
 _COMBINERS = {"dot": operator.add, "sum": operator.add, "max": instructions.maximum}
 
 
@@ -52,7 +53,7 @@ def _channel_tiling(threads: int, lines: int, width: int, channels: int) -> dict
 
 
 @task
-def _channelwise(f: KernelCode, kind: str, kernel: tuple[int, ...]) -> None:
+def _channelwise(f: KernelCode, kind: str, kernel: tuple[int, ...], reach: int) -> None:
     """For channels-last data: whole vectors of channels, one output position at a time."""
     number, tile = f.parameters[2:]
     rank, lanes, wide, outside = len(kernel), f.lanes, f["wide"], f.pointer("outside")
@@ -70,34 +71,60 @@ def _channelwise(f: KernelCode, kind: str, kernel: tuple[int, ...]) -> None:
             moves = [tap(axis, place, at) for at in range(kernel[axis])]
             lines = [(inside & ok, start.at(by)) for inside, start in lines for ok, by in moves]
         left = part * f["run"]
-        count = (width - left).min(f["run"])
-        with f.loop(0, count) as column:
-            moves = [tap(last, left + column, at) for at in range(kernel[last])]
-            starts = [
+        right = (left + f["run"]).min(width)
+        # Columns whose windows lie wholly inside need no checks, and keep their weights in registers.
+        whole = reduce(operator.and_, [inside for inside, _ in lines])
+        low = whole.select(f["first_whole"].max(left).min(right), right)
+        high = f["end_whole"].max(low).min(right)
+        for channel, mask in f.vectors(f["channels"], lanes):
+            weights = _weights(f, kind, kernel, channel)
+            with f.loop(low, high) as column:
+                moves = [tap(last, column, at) for at in range(kernel[last])]
+                starts = [[start.at(by + channel) for _, by in moves] for _, start in lines]
+                for line_starts in starts[-reach:] if rank > 1 else ():  # what the next line adds
+                    for start in line_starts[:reach]:
+                        start.at(f[f"step{last - 1}"] * f[f"pitch{last - 1}"]).prefetch()
+                tile.at((column - left) * wide + channel).store(
+                    _combined(kind, starts, weights, mask)
+                )
+        with f.loop(0, right - left - (high - low)) as edge:
+            column = left + edge + (left + edge >= low).select(high - low, 0)
+            moves = [tap(last, column, at) for at in range(kernel[last])]
+            chosen = [
                 [(inside & ok).select(start.at(by), outside) for ok, by in moves]
                 for inside, start in lines
             ]
             for channel, mask in f.vectors(f["channels"], lanes):
-                numbers = itertools.count()
-                partial = []
-                for row in starts:
-                    total = None
-                    for start in row:
-                        value = start.at(channel).load("float", lanes, mask)
-                        if kind == "dot":
-                            weight = (
-                                f.pointer("w")
-                                .at(channel * math.prod(kernel) + next(numbers) * lanes)
-                                .load("float", lanes)
-                            )
-                            total = (
-                                value * weight if total is None else value.times_plus(weight, total)
-                            )
-                        else:
-                            total = value if total is None else _COMBINERS[kind](total, value)
-                    partial.append(total)
-                tile.at(column * wide + channel).store(reduce(_COMBINERS[kind], partial))
-        f.run("epilogue", line * width + left, count, 0, f["channels"], tile, wide)
+                starts = [[start.at(channel) for start in row] for row in chosen]
+                total = _combined(kind, starts, _weights(f, kind, kernel, channel), mask)
+                tile.at((column - left) * wide + channel).store(total)
+        f.run("epilogue", line * width + left, right - left, 0, f["channels"], tile, wide)
+
+
+def _weights(f: KernelCode, kind: str, kernel: Sequence[int], channel: Value) -> list[Value]:
+    taps = math.prod(kernel) * (kind == "dot")
+    return [
+        f.pointer("w").at(channel * taps + at * f.lanes).load("float", f.lanes)
+        for at in range(taps)
+    ]
+
+
+def _combined(
+    kind: str, starts: Sequence[Sequence[Value]], weights: Sequence[Value], mask: Value | None
+) -> Value:
+    """Each line of the window is a chain of its own, to hide the latency."""
+    chains, factors = [], iter(weights)
+    for line in starts:
+        total, *rest = (start.load("float", start.f.lanes, mask) for start in line)  # type: ignore[attr-defined]
+        total = total * next(factors) if weights else total
+        for value in rest:
+            total = (
+                value.times_plus(next(factors), total)
+                if weights
+                else _COMBINERS[kind](total, value)
+            )
+        chains.append(total)
+    return reduce(_COMBINERS[kind], chains)
 
 
 def channelwise(
@@ -109,11 +136,11 @@ def channelwise(
     weights: Pointer | None = None,
 ) -> Lazy:
     """`x` is [N, *spatial, C] in memory, and so is the result."""
-    batch, channels = x.shape[0], x.shape[-1]
+    batch, channels, step = x.shape[0], x.shape[-1], taps.strides[-1]
 
     def launch(epilogue: Call) -> None:
         schedule.add(
-            _channelwise(schedule.target, kind, tuple(taps.kernel)),
+            _channelwise(schedule.target, kind, tuple(taps.kernel), min(step, 2)),
             _channel_tiling,
             (batch * product(counts[:-1]), counts[-1], channels),
             **taps.arguments,
@@ -122,6 +149,10 @@ def channelwise(
             w=weights,
             image_pitch=x.stride(0),
             channels=channels,
+            first_whole=ceil_div(taps.pads[-1], step),
+            end_whole=(taps.sizes[-1] + taps.pads[-1] - extent(taps.kernel[-1], taps.dilations[-1]))
+            // step
+            + 1,
             epilogue=epilogue,
         )
 
@@ -166,6 +197,8 @@ def _planewise(f: KernelCode, kind: str, height: int, width: int, stride: int) -
                 for start, own in zip(starts, masks)
             ]
             line.at(f["pad1"] + column).store(reduce(combine, values))
+            for start in starts[-stride:]:
+                start.at(column + _PREFETCH_AHEAD).prefetch()
         with f.loop(0, f["pad1"], lanes) as column:
             line.at(f["pad1"] + f["limit1"] + column).store(filler)
     # A second loop, so that no load waits for a store that it only partly overlaps.

@@ -112,13 +112,13 @@ class TorchOperation(Operation):
 def stand_in(of: Attribute, serials: Iterator[int]) -> Any:
     """An unknown value of a type."""
 
-    def unknown(low: float = 0) -> Any:
-        return term(Symbol(next(serials), None, None, low))
+    def unknown(signed: bool = False) -> Any:
+        return term(Symbol(next(serials), None, None, signed))
 
     if isinstance(of, TensorType) and of.shape is not None:
         return TensorInfo([unknown() if size is None else size for size in of.shape], of.dtype)
     if of in (INT, BOOLEAN):
-        return unknown(float("-inf")) if of == INT else unknown() != 0
+        return unknown(signed=True) if of == INT else unknown() != 0
     if not isinstance(of, TorchType):
         raise Invalid(f"{of} is not a torch type")
     return ValueInfo(of)

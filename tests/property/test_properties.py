@@ -23,7 +23,11 @@ EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "12"))
 SEED = int(os.environ.get("ONNX_LOWER_SEED", "0"))
 GRAPH_SHARES = 8
 SETTINGS = settings(
-    max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False,
+    max_examples=EXAMPLES,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    report_multiple_bugs=False,
     phases=[Phase.generate] if "ONNX_LOWER_NO_SHRINK" in os.environ else list(Phase),
 )
 
@@ -78,7 +82,9 @@ def check_properties(model, feeds):
 
     module = onnx_lower.lower(model, emit="onnx")
     for name, definition in PASSES.items():
-        (definition(simplify=False) if name == "convert-onnx-to-torch" else definition()).apply(context(), module)
+        (definition(simplify=False) if name == "convert-onnx-to-torch" else definition()).apply(
+            context(), module
+        )
         assert_close(onnx_lower.compile(module, "interpreter").run(feeds), expected)
 
 
@@ -89,4 +95,8 @@ def test_one_node(family):
 
 @pytest.mark.parametrize("share", range(GRAPH_SHARES))
 def test_small_graph(share):
-    SETTINGS(seed(SEED * GRAPH_SHARES + share)(given(strategies.graphs())(lambda case: check_properties(*case))))()
+    SETTINGS(
+        seed(SEED * GRAPH_SHARES + share)(
+            given(strategies.graphs())(lambda case: check_properties(*case))
+        )
+    )()

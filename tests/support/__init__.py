@@ -33,7 +33,9 @@ def values(*shape, dtype=np.float32, seed=0):
     rng, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)
     if dtype.kind in "iu":
         return rng.integers(max(np.iinfo(dtype).min, -100), 101, shape).astype(dtype)
-    return np.asarray(rng.standard_normal(shape) > 0 if dtype == bool else rng.standard_normal(shape), dtype)
+    return np.asarray(
+        rng.standard_normal(shape) > 0 if dtype == bool else rng.standard_normal(shape), dtype
+    )
 
 
 def feeds_for(proto, **given):
@@ -44,7 +46,9 @@ def feeds_for(proto, **given):
         if value.name in given:
             feeds[value.name] = np.asarray(given[value.name], dtype)
         else:
-            shape = [SIZES[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
+            shape = [
+                SIZES[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim
+            ]
             feeds[value.name] = values(*shape, dtype=dtype, seed=seed)
     return feeds
 
@@ -112,7 +116,10 @@ def read_case(folder):
                 yield numpy_helper.to_array(onnx.TensorProto.FromString(message))
 
     sets = [
-        (dict(zip((x.name for x in inputs), read(data, "input", inputs))), list(read(data, "output", graph.output)))
+        (
+            dict(zip((x.name for x in inputs), read(data, "input", inputs))),
+            list(read(data, "output", graph.output)),
+        )
         for data in sorted(folder.glob("test_data_set_*"))
     ]
     limits = folder / "data.json"

@@ -34,7 +34,9 @@ class Drawing:
 
     def __init__(self, draw, chained=False):
         self.draw, self.chained = draw, chained
-        self.opset = self.pick([21, 23, 18, 13] if chained else [21, 23, 18, 13, 19, 17, 12, 11, 10, 9, 7])
+        self.opset = self.pick(
+            [21, 23, 18, 13] if chained else [21, 23, 18, 13, 19, 17, 12, 11, 10, 9, 7]
+        )
         self.rng = np.random.default_rng(self.number(0, 2**16))
         self.nodes, self.inputs, self.initializers, self.values, self.pool = [], [], [], {}, []
         self.dynamic, self.results = self.pick([0, 0.5, 1]), []
@@ -85,8 +87,15 @@ class Drawing:
             self.initializers.append(numpy_helper.from_array(array, name))
         else:
             unknown = [not fixed_shape and self.rng.random() < self.dynamic for _ in array.shape]
-            shape = [(f"n{n}" if self.rng.random() < 0.5 else None) if free else n for n, free in zip(array.shape, unknown)]
-            self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
+            shape = [
+                (f"n{n}" if self.rng.random() < 0.5 else None) if free else n
+                for n, free in zip(array.shape, unknown)
+            ]
+            self.inputs.append(
+                helper.make_tensor_value_info(
+                    name, helper.np_dtype_to_tensor_dtype(array.dtype), shape
+                )
+            )
         return name
 
     def option(self, items, dtype=np.int64):
@@ -98,11 +107,23 @@ class Drawing:
         dtype = np.dtype(dtype)
         if dtype.kind == "f":
             return self.tensor(self.rng.uniform(low, high, shape), dtype, **options)
-        return self.tensor(self.rng.integers(0 if dtype.kind == "b" else max(low, 0) if dtype.kind == "u" else low, 2 if dtype.kind == "b" else high + 1, shape), dtype, **options)
+        return self.tensor(
+            self.rng.integers(
+                0 if dtype.kind == "b" else max(low, 0) if dtype.kind == "u" else low,
+                2 if dtype.kind == "b" else high + 1,
+                shape,
+            ),
+            dtype,
+            **options,
+        )
 
     def operand(self, op_type, dtypes=ANY, ranks=range(5), empty=True, **limits):
         dtype = self.dtype_for(op_type, dtypes)
-        usable = [x for x in self.pool if (y := self.values[x]).ndim in ranks and y.dtype == dtype and (empty or y.size)]
+        usable = [
+            x
+            for x in self.pool
+            if (y := self.values[x]).ndim in ranks and y.dtype == dtype and (empty or y.size)
+        ]
         if usable and not limits:
             return usable[-1] if self.number(0, 3) < 3 else self.pick(usable)
         shape = [self.size(empty) for _ in range(self.pick(list(ranks)[::-1]))]
@@ -117,7 +138,9 @@ class Drawing:
         if twins and dtype is None and not limits and self.flag():
             return self.pick(twins)
         sizes = [self.pick([n, n, 1]) if n != 1 or not grows else self.pick([1, 3]) for n in shape]
-        sizes = self.pick([sizes, sizes, sizes[len(sizes) // 2 :], [], [2, *sizes] if grows else sizes])
+        sizes = self.pick(
+            [sizes, sizes, sizes[len(sizes) // 2 :], [], [2, *sizes] if grows else sizes]
+        )
         return self.random(sizes, dtype or self.dtype(x), **limits)
 
     def node(self, op_type, *inputs, outputs=1, **attributes):
@@ -128,31 +151,54 @@ class Drawing:
         for index, formal in enumerate(schema.inputs):
             if formal.name in attributes:
                 inputs += [""] * (index - len(inputs)) + [self.option(attributes.pop(formal.name))]
-        attributes = {name: value for name, value in attributes.items() if name in schema.attributes and value != []}
+        attributes = {
+            name: value
+            for name, value in attributes.items()
+            if name in schema.attributes and value != []
+        }
         assume(not any(inputs[schema.max_input :]) and outputs <= schema.max_output)
         names = [f"t{len(self.values)}_{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(op_type, inputs[: schema.max_input], names, **attributes))
+        self.nodes.append(
+            helper.make_node(op_type, inputs[: schema.max_input], names, **attributes)
+        )
         self.values |= dict.fromkeys(names)
         self.results += names
         if self.chained:
             self.values |= zip(names, self._evaluate(self.nodes[-1]))
-            usable = [name for name in names if (y := self.values[name]).size <= _MAX_ELEMENTS and (np.abs(y) < 100).all()]
+            usable = [
+                name
+                for name in names
+                if (y := self.values[name]).size <= _MAX_ELEMENTS and (np.abs(y) < 100).all()
+            ]
             self.pool += usable
         return names[0] if outputs == 1 else names
 
     def _evaluate(self, node):
         inputs = {name: self.values[name] for name in node.input if name}
         try:
-            return map(np.asarray, reference(self._model([node], map(self._declared, inputs), node.output), inputs))
+            return map(
+                np.asarray,
+                reference(self._model([node], map(self._declared, inputs), node.output), inputs),
+            )
         except Exception:
             assume(False)
 
     def _declared(self, name):
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(self.dtype(name)), self.shape(name))
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(self.dtype(name)), self.shape(name)
+        )
 
     def _model(self, nodes, inputs, outputs, initializers=()):
-        graph = helper.make_graph(nodes, "main", list(inputs), [onnx.ValueInfoProto(name=y) for y in outputs], initializers)
-        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
+        graph = helper.make_graph(
+            nodes,
+            "main",
+            list(inputs),
+            [onnx.ValueInfoProto(name=y) for y in outputs],
+            initializers,
+        )
+        return helper.make_model(
+            graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)]
+        )
 
     def finished(self):
         used = {name for node in self.nodes for name in node.input}
