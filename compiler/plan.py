@@ -25,6 +25,7 @@ Slots: TypeAlias = list[Any]
 Action: TypeAlias = Callable[[Slots], None]
 
 _REUSE_FROM = 1 << 12  # elements; a smaller result is quicker to allocate than to check
+_STRIP = 64
 
 
 class RunError(Error):
@@ -253,6 +254,15 @@ def _repeat(body: Any, slots: Slots, limit: int, again: bool, *initial: Any) -> 
     return state[1:]
 
 
+def _contiguous_copy(x: Any) -> Any:
+    if x.size < _REUSE_FROM or x.shape[-1] <= 2 * _STRIP or abs(x.strides[-1]) < 1024:
+        return x.copy()
+    result = np.empty(x.shape, x.dtype)
+    for start in range(0, x.shape[-1], _STRIP):  # or each element read would miss the cache
+        result[..., start : start + _STRIP] = x[..., start : start + _STRIP]
+    return result
+
+
 def _handed_over(values: list[Any]) -> list[Any]:
     """Copies whatever is not contiguous, or could be reached by anyone but the caller."""
     for index in range(len(values)):
@@ -261,7 +271,7 @@ def _handed_over(values: list[Any]) -> list[Any]:
         elif values[index] is not None and not (
             values[index].flags.c_contiguous and is_private(values, index)
         ):
-            values[index] = values[index].copy()
+            values[index] = _contiguous_copy(values[index])
     return values
 
 

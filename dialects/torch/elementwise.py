@@ -41,9 +41,24 @@ def _power(base: Array, exponent: Array) -> Any:
     return np.where(negative & (np.abs(base) != 1), base.dtype.type(0), whole)
 
 
+def _row_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[-1:] if shape[-1] >= 256 else shape[-2:]
+
+
+def _as_row(x: Array, other: Array) -> Array:
+    """A row of equal values is several times quicker than a scalar, which misses the SIMD loop."""
+    return np.full(_row_shape(other.shape), x) if not x.ndim and other.size > 1024 else x
+
+
+def _extreme(choose: np.ufunc, a: Array, b: Array, out: Array | None = None) -> Any:
+    return choose(_as_row(a, b), _as_row(b, a), out=out)
+
+
 def _relu(x: Array, out: Array | None = None) -> Any:
-    # A row of zeros is several times quicker than a scalar, which misses NumPy's SIMD loop.
-    return np.maximum(x, np.zeros(x.shape[-2:], x.dtype), out=out)
+    return _extreme(np.maximum, x, np.zeros((), x.dtype), out)
+
+
+_maximum, _minimum = partial(_extreme, np.maximum), partial(_extreme, np.minimum)
 
 
 def _flag(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -88,8 +103,8 @@ _ROWS: list[tuple[str, int, str, Callable[..., Any], Callable[..., Any] | None]]
     ("pow.Tensor_Tensor", 2, "iuf", _power, None),
     ("remainder.Tensor", 2, "iuf", lambda a, b: np.mod(a, _checked_divisor(b)), operator.mod),
     ("fmod.Tensor", 2, "iuf", lambda a, b: np.fmod(a, _checked_divisor(b)), None),
-    ("maximum", 2, "iuf", np.maximum, sizes.maximum),
-    ("minimum", 2, "iuf", np.minimum, sizes.minimum),
+    ("maximum", 2, "iuf", _maximum, sizes.maximum),
+    ("minimum", 2, "iuf", _minimum, sizes.minimum),
     ("logical_and", 2, "b", np.logical_and, sizes.minimum),
     ("logical_or", 2, "b", np.logical_or, sizes.maximum),
     ("bitwise_and.Tensor", 2, "iu", np.bitwise_and, None),
@@ -122,7 +137,7 @@ for _name, _count, _kinds, _evaluate, _symbolic in _ROWS:
         _evaluate,
         signature=("Array",) * _count,
         fixed=(1,) if _name in ("add.Tensor", "sub.Tensor") else (),
-        in_place=isinstance(_evaluate, np.ufunc) or _evaluate is _relu,
+        in_place=isinstance(_evaluate, np.ufunc) or _evaluate in (_relu, _maximum, _minimum),
         symbolic=_symbolic,
     )
 for _name, _kinds, _evaluate, _symbolic in _COMPARISONS:
@@ -133,6 +148,8 @@ for _name, _kinds, _evaluate, _symbolic in _COMPARISONS:
 
 @torch_op("aten.div.Tensor_mode", _rule("iu"), fixed=("trunc",), symbolic=sizes.truncating_div)
 def truncating_div(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "i" and a.dtype.itemsize <= 4:  # exact in float64, where it is vectorized
+        return np.divide(a, _checked_divisor(b), dtype=np.float64).astype(np.int64).astype(a.dtype)
     return (a - np.fmod(a, _checked_divisor(b))) // b
 
 

@@ -69,7 +69,15 @@ def _offsets(shape: Sequence[int], axis: int, indices: Array) -> Array:
 
 @torch_op("aten.gather", _gathered_type, fixed=(False,), moves_only=True)
 def gather(x: Array, axis: int, indices: Array) -> Array:
-    return np.asarray(x.take(_offsets(x.shape, axis, indices)))
+    rank = x.ndim  # trailing axes along which the indices only repeat move as whole rows
+    while (
+        rank - 1 > axis % x.ndim
+        and not indices.strides[rank - 1]
+        and indices.shape[rank - 1] == x.shape[rank - 1] > 0
+    ):
+        rank -= 1
+    offsets = _offsets(x.shape[:rank], axis % x.ndim, indices[(..., *[0] * (x.ndim - rank))])
+    return np.asarray(x.reshape(math.prod(x.shape[:rank]), *x.shape[rank:]).take(offsets, 0))
 
 
 def _scattered_type(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,8 @@ def _softmax_type(x: TensorInfo, axis: int) -> TensorInfo:
     return TensorInfo(x.shape, common_dtype(x, kinds="f"))
 
 
-def _below_peak(x: Array, axis: int, out: Array | None = None) -> Any:
-    return np.subtract(x, reduce(np.maximum, x, [axis], True, -np.inf), out=out)
-
-
-@torch_op("aten._softmax", _softmax_type, fixed=(False,))
-def softmax(x: Array, axis: int) -> Array:
+def _in_pieces(normalize: Callable[[Array], None], x: Array, axis: int) -> Array:
+    """`normalize` works in place, on axis 1 of values that are already below their peak."""
     if not x.size:
         return x.copy()
     axis %= x.ndim
@@ -41,22 +38,34 @@ def softmax(x: Array, axis: int) -> Array:
     result = np.empty(rows.shape, rows.dtype)
     step = max(1, _PIECE // rows[0].size)
     for start in range(0, len(rows), step):
-        piece = _below_peak(rows[start : start + step], 1, result[start : start + step])
-        np.exp(piece, out=piece)
-        piece /= reduce(np.add, piece, [1], True, 0)
+        piece = rows[start : start + step]
+        peak = reduce(np.maximum, piece, [1], True, -np.inf)
+        normalize(np.subtract(piece, peak, out=result[start : start + step]))
     return result.reshape(x.shape).astype(x.dtype, copy=False)
 
 
-@torch_op("aten._log_softmax", _softmax_type, fixed=(False,))
-def log_softmax(x: Array, axis: int) -> Any:
-    shifted = _below_peak(widened(x), axis)
+def _shares(shifted: Array) -> None:
+    np.exp(shifted, out=shifted)
+    shifted /= reduce(np.add, shifted, [1], True, 0)
+
+
+def _log_shares(shifted: Array) -> None:
     # Each peak adds exactly 1. Summing the rest apart keeps probabilities near 1 accurate.
-    peaks = shifted == 0
+    peaks = (shifted == 0).astype(shifted.dtype)
     rest = np.exp(shifted)
     rest -= peaks
-    extra_peaks = np.count_nonzero(peaks, axis, keepdims=True) - 1
-    shifted -= np.log1p(reduce(np.add, rest, [axis], True, 0) + extra_peaks.astype(rest.dtype))
-    return shifted.astype(x.dtype, copy=False)
+    extra_peaks = reduce(np.add, peaks, [1], True, 0) - 1
+    shifted -= np.log1p(reduce(np.add, rest, [1], True, 0) + extra_peaks)
+
+
+@torch_op("aten._softmax", _softmax_type, fixed=(False,))
+def softmax(x: Array, axis: int) -> Array:
+    return _in_pieces(_shares, x, axis)
+
+
+@torch_op("aten._log_softmax", _softmax_type, fixed=(False,))
+def log_softmax(x: Array, axis: int) -> Array:
+    return _in_pieces(_log_shares, x, axis)
 
 
 def _layer_norm_type(

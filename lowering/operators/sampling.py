@@ -19,6 +19,7 @@ from onnx_lower.lowering import (
     full,
     lowers,
     require,
+    stack,
     where,
 )
 from onnx_lower.lowering.operators._windows import Ints, Window
@@ -100,13 +101,13 @@ def affine_grid(theta: Tensor, size: Sizes, *, align_corners: bool) -> Tensor:
     rank = len(spatial)
     for actual, expected in zip(theta.sizes(rank=3), (batch, rank, rank + 1)):
         require(actual == expected, "theta does not fit the size")
-    grid = theta.at(2, rank).view(batch, *[1] * rank, rank)
+    theta, points = theta.transpose(), [full([1], 1, theta.dtype)]
     for axis, count in enumerate(spatial):
         steps = arange(count, theta.dtype) * 2
         unit = steps / maximum(count - 1, 1) - 1 if align_corners else (steps + 1) / count - 1
-        weights = theta.at(2, rank - 1 - axis).view(batch, *[1] * rank, rank)
-        grid = grid + unit.along(1 + axis, rank + 2) * weights
-    return grid
+        points.insert(0, unit.along(axis, rank))
+    grid = stack([point.expand(*spatial) for point in points], rank).flatten(0, rank - 1)
+    return (grid @ theta).unflatten(1, *spatial)
 
 
 @lowers("DeformConv", widen=True)

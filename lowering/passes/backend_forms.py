@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import F16, I32, I64, U64, DType
+from onnx_lower.dialects.dtypes import F16, I64, U64, DType
 from onnx_lower.dialects.sizes import Term, product, same
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.dialects.torch.windows import extent
@@ -123,7 +123,7 @@ def _integer_power(result: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None
 
 def _max_pool(name: str, result: Tensor, x: Tensor, *window: Any) -> Tensor | None:
     """torch-mlir compares unsigned elements as if they were signed."""
-    return op(name, x.to(I32), *window).to(x.dtype) if x.dtype == dtypes.U8 else None
+    return op(name, x.to(dtypes.I16), *window).to(x.dtype) if x.dtype == dtypes.U8 else None
 
 
 def _matmul(result: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
