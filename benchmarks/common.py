@@ -28,8 +28,8 @@ def inputs_for(model):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         numbers = rng.uniform(0.1, 1, shape) if dtype.kind == "f" else rng.integers(1, 64, shape)
         feeds[value.name] = (
-            np.asarray(numbers % 2 if dtype == bool else numbers)
-            .astype(str if dtype == object else dtype)
+            np.asarray(numbers % 2 if dtype == np.bool_ else numbers)
+            .astype(str if dtype == np.object_ else dtype)
             .astype(dtype)
         )
     return feeds
@@ -101,5 +101,6 @@ def race(cases, systems, seconds):
     for peer, found in ratios.items():
         worst = ", ".join(f"{name} {found[name]:.2f}x" for name in sorted(found, key=found.get)[:8])
         print(
-            f"{systems[0]} is {statistics.geometric_mean(found.values()):.2f}x {peer} on {len(found)}; worst: {worst}"
+            f"{systems[0]} is {statistics.geometric_mean(found.values()):.2f}x {peer} on "
+            f"{len(found)}; worst: {worst}"
         )

@@ -1,4 +1,4 @@
-"""Whole processes, beside torch-mlir: lowering a model, and loading its text. lowering.py MODEL..."""
+"""Lowering a model and loading its text, as processes, beside torch-mlir: lowering.py MODEL..."""
 
 import statistics
 import subprocess

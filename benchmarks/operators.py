@@ -12,16 +12,19 @@ QUANTIZED = "<float s={0.1}, uint8 z={3}>"
 # Operators, inputs and constants, what follows the operator's name, and perhaps its outputs.
 TABLE = [
     (
-        "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid "
+        "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu "
+        "HardSigmoid "
         "HardSwish Hardmax Identity IsInf IsNaN LeakyRelu Log LogSoftmax LpNormalization Mish Neg "
-        "Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh "
+        "Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign "
+        "Sqrt Tan Tanh "
         "ThresholdedRelu Transpose Flatten Trilu ArgMax ArgMin NonZero EyeLike Dropout Bernoulli "
         "RandomNormalLike RandomUniformLike Multinomial",
         f"({X} x)",
         "(x)",
     ),
     (
-        "Add Sub Mul Div Pow Max Min Sum Mean Equal Less Greater LessOrEqual GreaterOrEqual PRelu MatMul Gemm",
+        "Add Sub Mul Div Pow Max Min Sum Mean Equal Less Greater LessOrEqual GreaterOrEqual "
+        "PRelu MatMul Gemm",
         f"({X} x, {X} w)",
         "(x, w)",
     ),
@@ -34,7 +37,8 @@ TABLE = [
     ("Clip", f"({X} x) <float a={{0.2}}, float b={{0.7}}>", "(x, a, b)"),
     ("Cast", f"({X} x)", "<to=10>(x)"),
     (
-        "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Unsqueeze",
+        "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
+        "ReduceProd ReduceSum ReduceSumSquare Unsqueeze",
         f"({X} x) <int64[1] a={{1}}>",
         "(x, a)",
     ),
@@ -127,7 +131,8 @@ TABLE = [
     (
         "TfIdfVectorizer",
         "(int64[256,256] x)",
-        '<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1, ngram_counts=[0,2], ngram_indexes=[0,1,2,3], pool_int64s=[1,2,3,4,5,6]>(x)',
+        '<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1, '
+        "ngram_counts=[0,2], ngram_indexes=[0,1,2,3], pool_int64s=[1,2,3,4,5,6]>(x)",
     ),
     (
         "ai.onnx.ml.LabelEncoder",

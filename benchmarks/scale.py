@@ -19,7 +19,8 @@ import re, sys, time, onnx_lower
 model, text = sys.argv[1:]
 start = time.perf_counter()
 {}
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+seconds = time.perf_counter() - start
+print(seconds, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 STEPS = ["Tanh({0})", "Add({0}, {1})", "MatMul({0}, w)", "Relu({0})", "Mul({0}, {1})"]
 
@@ -47,6 +48,7 @@ if __name__ == "__main__":
             ]
             (small, _), (large, peak) = ([float(word) for word in run] for run in runs)
             print(
-                f"{stage:22} {small:6.2f} s {large:6.2f} s {large / small:5.1f}x {peak / 1024:6.0f} MiB",
+                f"{stage:22} {small:6.2f} s {large:6.2f} s {large / small:5.1f}x "
+                f"{peak / 1024:6.0f} MiB",
                 flush=True,
             )

@@ -111,7 +111,7 @@ def load(path: str | os.PathLike[str]) -> ModuleOp:
 def save(
     module: ModuleOp, path: str | os.PathLike[str], weights: str | os.PathLike[str] = "inline"
 ) -> None:
-    """Writes a module as text. `weights` is "inline", "elide" or the path of a .safetensors file."""
+    """Writes a module as text. `weights` is "inline", "elide" or a .safetensors path."""
     from onnx_lower.text.saving import save_module
 
     with compiling():

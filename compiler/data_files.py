@@ -70,8 +70,8 @@ def _read(
         first = name or next(iter(unfilled), "")
         own, value = read_message(path, inputs[first].type if first in inputs else None)
         return {name or (own if own in inputs else first): value}
-    with open(path, "rb") as file:
-        loaded = np.load(file)
+    with open(path, "rb") as stream:
+        loaded = np.load(stream)
         if not isinstance(loaded, np.ndarray):
             unnamed = {
                 f"arr_{index}": key
@@ -87,7 +87,7 @@ def _read(
 
 
 def read_inputs(arguments: Sequence[str], declared: Sequence[Input]) -> dict[str, Any]:
-    """Each argument is `PATH` or `NAME=PATH`. An unnamed tensor goes to the next input that has none."""
+    """Each argument is `PATH` or `NAME=PATH`. An unnamed tensor goes to the next free input."""
     inputs, feeds = {given.name: given for given in declared}, dict[str, Any]()
     for argument in arguments:
         name = max(
@@ -146,7 +146,7 @@ def write_outputs(path: Path, values: Sequence[tuple[str, Any]], inputs: Sequenc
     }
     with output_stream(path, inputs) as stream:
         if suffix == ".npy":
-            return np.save(stream, *arrays.values())
+            return np.save(stream, next(iter(arrays.values())))
         with zipfile.ZipFile(
             stream, "w"
         ) as archive:  # `savez` would take some names for its options

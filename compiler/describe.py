@@ -36,7 +36,10 @@ def describe(value: Any) -> str:
         return text
     finite = values[np.isfinite(values)]
     if finite.size:
-        text += f" min {finite.min() + 0:.6g}, max {finite.max() + 0:.6g}, mean {finite.mean(dtype=float):.6g}"
+        text += (
+            f" min {finite.min() + 0:.6g}, max {finite.max() + 0:.6g}, mean "
+            f"{finite.mean(dtype=float):.6g}"
+        )
     return text + (f", {values.size - finite.size} not finite" if finite.size < values.size else "")
 
 
@@ -51,4 +54,7 @@ def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
 
 
 def describe_times(times: list[float]) -> str:
-    return f"median {statistics.median(times) * 1e3:.3f} ms, best {min(times) * 1e3:.3f} ms, of {len(times)} runs"
+    return (
+        f"median {statistics.median(times) * 1e3:.3f} ms, best {min(times) * 1e3:.3f} ms, of "
+        f"{len(times)} runs"
+    )

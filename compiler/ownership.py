@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -35,4 +35,4 @@ def is_private(slots: list[Any], index: int) -> bool:
         return False
     if base is None or of_base != _BASE_ALONE or type(base) is not np.ndarray:
         return base is None
-    return base.flags.owndata or type(base.base) is Lease
+    return base.flags.owndata or isinstance(cast(object, base.base), Lease)

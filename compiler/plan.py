@@ -140,7 +140,7 @@ class _Planner:
         return indices, [Step(read_sizes, (), None)] if reads else []
 
     def block(self, block: Block) -> tuple[list[int], list[Step], list[int], list[int]]:
-        """The slots of the arguments, the steps, the slots of the results, and those to free last."""
+        """The arguments' slots, the steps, the results' slots, and those to free last."""
         known = len(self.computed)
         arguments, steps = self.define(block.args)
         last_user: dict[Any, Node | None] = dict.fromkeys(block.args)
@@ -187,9 +187,8 @@ class _Planner:
     ) -> Action:
         get, evaluate = _getter(operands), node.op.evaluate
         if node.op is IF or node.op is LOOP:
-            evaluate = partial(
-                _branch if node.op is IF else _repeat, *map(self.region, node.blocks)
-            )
+            control: Callable[..., Any] = _branch if node.op is IF else _repeat
+            evaluate = partial(control, *map(self.region, node.blocks))
             return _storing(lambda slots: evaluate(slots, *get(slots)), results)
         if node.op.random:
             seed = None if node.seed is None else list(struct.pack("<d", node.seed))

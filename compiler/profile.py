@@ -33,7 +33,8 @@ class Profile:
         for origin, entry in ranked[:limit]:
             names = [*entry.native, *(f"{name} (interpreter)" for name in entry.interpreted)]
             lines.append(
-                f"{entry.seconds / runs * 1e3:9.3f} {entry.seconds / total:6.1%}  {origin or 'inputs'}: {', '.join(names)}"
+                f"{entry.seconds / runs * 1e3:9.3f} {entry.seconds / total:6.1%}  "
+                f"{origin or 'inputs'}: {', '.join(names)}"
             )
         if rest := [entry.seconds for _, entry in ranked[limit:]]:
             lines.append(

@@ -59,7 +59,7 @@ class PlannedProgram(Program):
         profile: Profile | None,
         owned: bool,
     ) -> None:
-        """An `owned` module is emptied, so that each weight's memory goes as the engine packs it."""
+        """An `owned` module is emptied, so each weight's memory goes as the engine packs it."""
         super().__init__(module)
         graph = read_graph(module, RULES if engine == "native" else None)
         arrays = [op.literal.array for op in module.walk() if isinstance(op, LiteralOp)]
@@ -84,7 +84,7 @@ class PlannedProgram(Program):
 
 
 class RankedOnDemand(Program):
-    """For inputs with no declared shape: lowers once for each combination of ranks that it meets."""
+    """For inputs with no declared shape: lowers once for each set of ranks that it meets."""
 
     def __init__(self, signature: ModuleOp, build: Callable[[Shapes], Program]) -> None:
         super().__init__(signature)

@@ -20,7 +20,7 @@ from onnx_lower.lowering.reading import read_graph
 from onnx_lower.lowering.tensor import Tensor
 
 _OPTIONS = 4  # this many floats are options, such as a speed or a scale, and must be positive
-# The batch size, and the other unknown sizes. Later rows suit models that halve an image many times.
+# The batch size, and other unknown sizes. Later rows suit models that halve an image many times.
 _SIZES = [
     (2, (5, 7, 3, 11, 13)),
     (1, (5, 7, 3, 11, 13)),
@@ -128,12 +128,12 @@ def _candidates(
             tried.append(shapes)
             longest = next((shape[1] for shape in shapes.values() if len(shape) > 1), 1)
             feeds = dict(given)
-            for declared, shape in shapes.items():
+            for declared, chosen in shapes.items():
                 inner = (
                     declared.type.data if isinstance(declared.type, OptionalType) else declared.type
                 )
                 tensors = [
-                    _tensor(declared, shape, limits.get(declared.name), longest, rng)
+                    _tensor(declared, chosen, limits.get(declared.name), longest, rng)
                     for _ in range(1 + 2 * isinstance(inner, ListType))
                 ]
                 feeds[declared.name] = tensors if isinstance(inner, ListType) else tensors[0]

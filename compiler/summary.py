@@ -25,7 +25,10 @@ def _bare(name: str) -> str:
 
 def type_text(of: TorchType, dims: tuple[str, ...] = ()) -> str:
     if isinstance(of, ListType | OptionalType):
-        return f"{'sequence of' if isinstance(of, ListType) else 'optional'} {type_text(of.data, dims)}"
+        return (
+            f"{'sequence of' if isinstance(of, ListType) else 'optional'} "
+            f"{type_text(of.data, dims)}"
+        )
     assert isinstance(of, TensorType)
     names = [*map(_bare, dims), *[""] * len(of.shape or ())]
     sizes = ", ".join(

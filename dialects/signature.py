@@ -102,7 +102,7 @@ def output_names(function: FuncOp) -> list[str]:
 def replace_contents(module: ModuleOp, replacement: ModuleOp) -> None:
     module.body.block.erase_op(main_function(module))
     main = main_function(replacement)
-    main.detach()
+    replacement.body.block.detach_op(main)
     module.body.block.add_op(main)
     module.attributes = replacement.attributes
 

@@ -452,7 +452,8 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
     offset = rest.parts.get((), 0)
     inner = call_of(rest - offset, "floordiv")
     if inner and isinstance(inner[1], int):
-        return _size(whole) + (inner[0] + offset * inner[1]) // (inner[1] * divisor)
+        numerator: Size = inner[0] + offset * inner[1]
+        return _size(whole) + numerator // int(inner[1] * divisor)
     low, high = (x if math.isinf(x) else x // divisor for x in bounds(rest))
     return _size(whole) + (
         int(low) if low == high else term(Call("floordiv", (rest, divisor), low, high))

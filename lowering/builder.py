@@ -61,9 +61,9 @@ class Builder:
             return inferred
         if self.folds and (folded := fold(record, args, inferred, self.rules is None)) is not None:
             return self.from_elements(folded, inferred.dtype)
-        if self.rules and (rule := self.rules.get(record.name)):
-            if (simpler := rule(*args)) is not None:
-                return simpler
+        rule = self.rules.get(record.name) if self.rules else None
+        if rule and (simpler := rule(*args)) is not None:
+            return simpler
         several = isinstance(inferred, tuple)
         results = self.append(
             Node(record, args, self.origin, seed=seed), inferred if several else [inferred]

@@ -46,10 +46,10 @@ def _visible(size: Size | None) -> Size | None:
 
 def _either(a: Any, b: Any) -> Any:
     """What is known of a value that is one of two."""
-    if isinstance(a, TensorInfo) and isinstance(b, TensorInfo):
-        if a.rank == b.rank and a.dtype == b.dtype:
-            agreed = [m if same(m, n) else None for m, n in zip(a.shape, b.shape)]
-            return TensorInfo([_visible(size) for size in agreed], a.dtype)
+    tensors = isinstance(a, TensorInfo) and isinstance(b, TensorInfo)
+    if tensors and a.rank == b.rank and a.dtype == b.dtype:
+        agreed = [m if same(m, n) else None for m, n in zip(a.shape, b.shape)]
+        return TensorInfo([_visible(size) for size in agreed], a.dtype)
     joined = join(type_of(a), type_of(b))
     if joined is None:
         raise Invalid(f"a value cannot be both {type_of(a)} and {type_of(b)}")

@@ -82,7 +82,9 @@ def evaluated(record: TorchOp, args: Sequence[Any], result: TensorInfo) -> Array
 
 def _is_quantized_weight(source: Tensor, result: TensorInfo) -> bool:
     narrow = source.dtype != BOOL and dtypes.bits(source.dtype) <= 8
-    return narrow and result.dtype.itemsize > 1 and sum(size != 1 for size in source.shape) > 1
+    return (
+        narrow and result.dtype.itemsize > 1 and sum(size != 1 for size in source.static_shape) > 1
+    )
 
 
 def as_sizes(array: Array) -> Array:

@@ -49,7 +49,7 @@ class _Reader:
         for op in block.ops:
             origin = self.builder.origin = Origin.of(op.location)
             try:
-                if op is block.last_op:
+                if op.next_op is None:
                     return tuple(self.operands(op))
                 if not isinstance(op, TorchOperation):
                     raise Invalid("only the torch dialect can be read here; lower the module first")

@@ -61,14 +61,15 @@ def _one_of(name: str, choices: Sequence[Any]) -> Callable[[Any], Any]:
 def _converter(name: str, hint: Any) -> Callable[[Any], Any] | None:
     if typing.get_origin(hint) is typing.Literal:
         return _one_of(name, typing.get_args(hint))
-    for wanted, convert in [
+    converters: list[tuple[Any, Callable[[Any], Any]]] = [
         (Tensor, as_tensor),
         (Sizes, lambda value: list(value) if isinstance(value, tuple) else as_tensor(value).ints()),
         (Size, lambda value: value if isinstance(value, int) else as_tensor(value).item()),
         (bool, bool),
-    ]:
-        if hint in (wanted, wanted | None):  # type: ignore[operator]
-            return convert  # type: ignore[return-value]
+    ]
+    for wanted, convert in converters:
+        if hint in (wanted, wanted | None):
+            return convert
     return None
 
 

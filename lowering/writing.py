@@ -139,7 +139,8 @@ class _Writer:
         for monomial, factor in sorted(size.parts.items(), key=lambda part: part[1] < 0):
             subtracts = total is not None and factor < 0
             scale = -factor if subtracts else factor
-            first, *others = (*monomial, *([scale] if scale != 1 or not monomial else []))
+            factors: list[Any] = [*monomial, *([scale] if scale != 1 or not monomial else [])]
+            first, *others = factors
             value = self.operand(first)
             for other in others:
                 value = self.scalar("aten.mul.int", value, other)

@@ -14,7 +14,10 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="onnx-lower-check",
         description="Compare a system with a reference, and find the first node at fault.",
-        epilog="The exit status is 0 when no node is at fault, 1 when one is, and 2 when it could not run.",
+        epilog=(
+            "The exit status is 0 when no node is at fault, 1 when one is, and 2 when it could "
+            "not run."
+        ),
     )
     parser.add_argument("model")
     parser.add_argument(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import itertools
 import os
 import sys
 import time
@@ -87,7 +88,7 @@ def _lower(args: argparse.Namespace) -> int:
         weights = args.weights or ("elide" if on_terminal else "inline")
         save_module(module, Path(args.output) if args.output else None, weights, loaded.paths)
         finished("print")
-    for (_, start), (stage, end) in zip(clock, clock[1:]) if args.timing else ():
+    for (_, start), (stage, end) in itertools.pairwise(clock) if args.timing else ():
         print(f"{stage:24}{(end - start) * 1e3:9.1f} ms", file=sys.stderr)
     return 0
 

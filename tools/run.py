@@ -17,7 +17,9 @@ from onnx_lower.tools._command import (
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="onnx-lower-run",
-        description="Run an ONNX model or a .mlir file. With no inputs, seeded random ones are used.",
+        description=(
+            "Run an ONNX model or a .mlir file. With no inputs, seeded random ones are used."
+        ),
     )
     parser.add_argument("model", metavar="MODEL|FILE.mlir")
     parser.add_argument("--engine", choices=["native", "interpreter"], default="native")

@@ -151,7 +151,8 @@ def check(
     runner = REFERENCES.get("onnx.reference" if reference == "reference" else str(reference))
     if system not in SYSTEMS or not (runner or Path(reference).is_dir()):
         raise Error(
-            f"the systems are {', '.join(SYSTEMS)}; the references are {', '.join(REFERENCES)} and any test-data folder"
+            f"the systems are {', '.join(SYSTEMS)}; the references are "
+            f"{', '.join(REFERENCES)} and any test-data folder"
         )
     if tolerance is not None and not tolerance >= 0:
         raise Error("the tolerance cannot be negative")

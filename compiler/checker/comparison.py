@@ -72,7 +72,10 @@ def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Diffe
         )
     beyond = int((errors > tolerance_of(expected.dtype, tolerance)).sum())
     place = np.unravel_index(errors.argmax(), errors.shape)
-    text = f"{beyond} of {errors.size} values differ; at {[int(at) for at in place]} it is {a[place]!s}, not {b[place]!s}"
+    text = (
+        f"{beyond} of {errors.size} values differ; at {[int(at) for at in place]} it is "
+        f"{a[place]!s}, not {b[place]!s}"
+    )
     return Difference(
         float(errors.max()), beyond / errors.size, text.encode("unicode_escape").decode()
     )

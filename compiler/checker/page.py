@@ -14,7 +14,8 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.4rem } h1.fault { color: var(--fault) } h2 { font-size: 1.1rem; margin-top: 2rem }
 pre { background: #8881; padding: 1rem; overflow-x: auto; font-size: 13px; border-radius: 4px }
-svg { width: 100% } svg text { fill: currentColor; font-size: 12px } svg line { stroke: var(--rule) }
+svg { width: 100% } svg text { fill: currentColor; font-size: 12px }
+svg line { stroke: var(--rule) }
 circle { fill: var(--point) } circle.fault { fill: var(--fault) }
 """
 
@@ -44,9 +45,13 @@ def _plot(report: Report) -> str:
             f"<circle {look} {place}><title>{escape(str(origin))}: {error:.2g}</title></circle>"
         )
     parts.append(
-        f'<text x="{_LEFT + _WIDTH / 2}" y="{_TOP + _HEIGHT + 28}" text-anchor="middle">{count} nodes, in the order that they run</text>'
+        f'<text x="{_LEFT + _WIDTH / 2}" y="{_TOP + _HEIGHT + 28}" '
+        f'text-anchor="middle">{count} nodes, in the order that they run</text>'
     )
-    return f'<svg viewBox="0 0 {_LEFT + _WIDTH + 8} {_TOP + _HEIGHT + 36}" role="img" aria-label="Error by node">{"".join(parts)}</svg>'
+    return (
+        f'<svg viewBox="0 0 {_LEFT + _WIDTH + 8} {_TOP + _HEIGHT + 36}" role="img" '
+        f'aria-label="Error by node">{"".join(parts)}</svg>'
+    )
 
 
 def page(report: Report) -> str:
@@ -56,7 +61,10 @@ def page(report: Report) -> str:
         f"<pre>{escape(details)}</pre>",
     ]
     if report.errors:
-        legend = "Each point is one node's worst relative error, with every node's result kept as an output."
+        legend = (
+            "Each point is one node's worst relative error, with every node's result kept as an "
+            "output."
+        )
         sections += [
             "<h2>Error along the graph</h2>",
             _plot(report),
@@ -70,7 +78,8 @@ def page(report: Report) -> str:
     head = [
         '<!DOCTYPE html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
+        "style-src 'unsafe-inline'\">",
         f"<title>onnx-lower-check</title><style>{_STYLE}</style>",
     ]
     return "\n".join([*head, *sections, "</html>\n"])

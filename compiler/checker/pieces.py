@@ -42,9 +42,8 @@ class Piece:
 def _embed(tensors: Iterable[onnx.TensorProto], loaded: LoadedModel) -> None:
     for tensor in tensors:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor.CopyFrom(
-                numpy_helper.from_array(tensor_literal(tensor, loaded.read).array, tensor.name)
-            )  # type: ignore[arg-type]
+            array: Any = tensor_literal(tensor, loaded.read).array
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
 
 class Cutter:

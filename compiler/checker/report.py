@@ -35,7 +35,8 @@ class FaultyNode:
     @staticmethod
     def of(origin: Origin, node: onnx.NodeProto, values: dict[str, Any]) -> FaultyNode:
         printed = {
-            a.name: onnx.helper.printable_attribute(a).partition(" = ")[2] for a in node.attribute
+            a.name: str(onnx.helper.printable_attribute(a)).partition(" = ")[2]
+            for a in node.attribute
         }
         return FaultyNode(
             origin, printed, {name: shape_of(values[name]) for name in node.input if name}
@@ -83,7 +84,10 @@ class Report:
     def headline(self) -> str:
         return {
             "agree": f"{self.system} agrees with {self.reference}",
-            "rounding": f"{self.system} differs from {self.reference} only through built-up rounding; no node is at fault",
+            "rounding": (
+                f"{self.system} differs from {self.reference} only through built-up rounding; no "
+                "node is at fault"
+            ),
             "fault": f"{self.system} differs from {self.reference}",
         }[self.verdict]
 

@@ -74,7 +74,7 @@ class Search:
         }
         # One node that compares or moves has no rounding to blame.
         exact = len(piece.indices) == 1 and all(
-            getattr(y, "dtype", None) == bool for y in piece.expected
+            getattr(y, "dtype", None) == np.bool_ for y in piece.expected
         )
         for spreads in self._spreads(piece) if found and not exact else ():
             found = {
@@ -132,7 +132,7 @@ class Search:
     def _needs_joining(self, group: Sequence[int]) -> bool:
         """Whether the system gives another result when it runs the nodes one after the other.
 
-        If it does not, each node is right, and a later one only magnifies an earlier one's rounding.
+        If it does not, each node is right, and a later one only magnifies earlier rounding.
         """
         joined, own = self.cutter.piece(group), dict[str, Any]()
         try:

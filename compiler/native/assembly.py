@@ -259,7 +259,8 @@ class Code:
             self.declarations.add(
                 f"declare {result.type} @{callee}({', '.join(v.type for v in values)})"
             )
-        text = f"call {result.type} {f'@{callee}' if isinstance(callee, str) else callee.name}({', '.join(map(str, values))})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
+        text = f"call {result.type} {target}({', '.join(map(str, values))})"
         if element != "void":
             return self.emit(element, lanes, text)
         self.line(text)

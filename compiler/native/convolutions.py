@@ -179,7 +179,7 @@ def _convolve_transposed(
     counts = [ceil_div(size + pad, stride) for size, pad, stride in zip(sizes, pads, strides)]
     phases = [
         np.flip(
-            w[(..., *(slice(at, None, stride) for at, stride in zip(phase, strides)))],
+            w[:, :, :, *(slice(at, None, stride) for at, stride in zip(phase, strides))],
             tuple(range(3, 3 + rank)),
         )
         for phase in itertools.product(*map(range, strides))

@@ -168,7 +168,7 @@ class Product(NamedTuple):
                 tile.width,
                 int(self.weight_bits < 32),
             ),
-            only_if,
+            only_if=only_if,
             **numbered(size=sizes, stride=strides),
             **(self.taps.arguments if self.taps else {}),
             **self.right,

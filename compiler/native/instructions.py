@@ -132,7 +132,7 @@ _FLOAT32: dict[str, Callable[..., Value]] = {
     **{
         f"aten.{name}": getattr(vector_math, name)
         for name in "exp expm1 log log1p tanh sigmoid erf sin cos".split()
-    },  # noqa: SIM905
+    },
     **{f"gelu {form}": partial(vector_math.gelu, approximate=form) for form in ("none", "tanh")},
 }
 

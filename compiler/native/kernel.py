@@ -118,7 +118,10 @@ def module_text(kernels: Iterable[Kernel], target: Target) -> tuple[str, list[Ke
             declarations |= {
                 f"declare void @{c.name}(...)" for c in next_kernel.code.callees if c.address
             }
-    width = f'"prefer-vector-width"="{8 * target.vector_bytes}" "min-legal-vector-width"="{8 * target.vector_bytes}"'
+    width = (
+        f'"prefer-vector-width"="{8 * target.vector_bytes}" '
+        f'"min-legal-vector-width"="{8 * target.vector_bytes}"'
+    )
     attributes = f'attributes #0 = {{ nounwind "no-builtins" {width} }}'
     return "\n".join([*found.values(), *sorted(declarations), attributes]), list(found)
 

@@ -153,7 +153,8 @@ class Lazy:
         loops = self.loops
         groups: list[list[tuple[int, Size, Size]]] = []
         for members in order:
-            groups.append(merged := [])
+            merged: list[tuple[int, Size, Size]] = []
+            groups.append(merged)
             for at in members:
                 size = loops[at]
                 if merged and all(
@@ -188,7 +189,7 @@ class Lazy:
 
     def expand(self, shape: Sequence[Size]) -> Lazy | None:
         lazy = self.merged()
-        groups = [[]] * (len(shape) - len(lazy.groups)) + lazy._own()
+        groups: list[Any] = [[]] * (len(shape) - len(lazy.groups)) + lazy._own()
         for axis, (group, target) in enumerate(zip(groups, shape)):
             size = product(loop[1] for loop in group)
             if not same(size, target):

@@ -139,7 +139,7 @@ class Partitioner:
 
 
 def _own_sizes(node: Node) -> list[Node] | None:
-    """A kernel needs its result's sizes first, so those read from the result get their own nodes."""
+    """A kernel needs its result's sizes first, so those read from the result get nodes apart."""
     (result,) = node.results
     own = {s: None for size in result.shape for s in symbols(size) if s.source is result}
     sizes = [node.op.infer(*node.args).shape[symbol.axis] for symbol in own]

@@ -36,8 +36,7 @@ class QuantizedMatrix:
         if (
             block < _MIN_BLOCK
             or not high - low < 256
-            or (zeros != np.rint(zeros)).any()
-            and low != 0
+            or ((zeros != np.rint(zeros)).any() and low != 0)
         ):
             return None
         bits = 4 if high - low < 16 and block % 2 == len(codes) % 2 == 0 else 8

@@ -34,7 +34,7 @@ class _Reach(NamedTuple):
 def strided_load(
     f: KernelCode, start: Value, element: str, lanes: int, stride: int, count: Value | None
 ) -> Value:
-    """Every `stride`th element, by whole vectors and one shuffle. It reads nothing past the last."""
+    """Every `stride`th element, by whole vectors and one shuffle. Reads nothing past the last."""
     picks, last = [lane * stride for lane in range(lanes)], (stride - 1) * lanes
     if count is None:
         starts = [*range(0, last, lanes), last - (stride - 1)]

@@ -60,7 +60,7 @@ def _rule(
     accepts: Callable[..., object] = lambda *_: True,
     computes: bool = True,
     inlines: bool = False,
-) -> Any:
+) -> Callable[[Callable[..., Lazy]], Callable[..., Lazy]]:
     return lambda build: RULES.setdefault(name, Rule(build, accepts, computes, inlines)).build
 
 
@@ -113,9 +113,8 @@ _rule("aten.to.dtype", inlines=True)(lambda site, x, dtype: storing.converted(x,
     inlines=True,
 )
 def _power(site: Site, x: Lazy, exponent: Any) -> Lazy:
-    return reduce(
-        partial(site.apply, "aten.mul.Tensor"), [x] * int(storing.constant_value(exponent).item())
-    )  # type: ignore[union-attr]
+    power: Any = storing.constant_value(exponent)
+    return reduce(partial(site.apply, "aten.mul.Tensor"), [x] * int(power.item()))
 
 
 _rule("aten.full", lambda *_: True, inlines=True)(
@@ -341,7 +340,10 @@ for _name, _exact in ("aten.convolution", False), ("native.exact_convolution", T
     _rule(_name, _convolves)(
         partial(
             lambda exact, site, *args: convolutions.convolution(
-                site.schedule, site.shape, *args, exact=exact
+                site.schedule,
+                site.shape,
+                *args,
+                exact=exact,  # type: ignore[misc]
             ),
             _exact,
         )

@@ -59,9 +59,8 @@ def leading_access(lazy: Lazy, but: int | None = None) -> int | None:
         for index, (buffer, _, strides) in enumerate(lazy.accesses)
         if index != but and buffer is not None and not any(same(stride, 0) for stride in strides)
     ]
-    return max(
-        full, key=lambda index: lazy.accesses[index].buffer.producer is not None, default=None
-    )  # type: ignore[union-attr]
+    produced = [index for index in full if getattr(lazy.accesses[index].buffer, "producer", None)]
+    return next(iter(produced or full), None)
 
 
 def fresh(dtype: DType, shape: Sequence[Size]) -> Lazy:
@@ -334,7 +333,7 @@ def constant_value(lazy: Lazy) -> Array | None:
     ):
         return None
     array, step = buffer.constant, buffer.dtype.itemsize
-    if offset or min(strides, default=0) < 0:  # type: ignore[operator]
+    if offset or min(strides, default=0) < 0:
         return None
     return as_strided(
         array, sizes[: len(strides)], [n * step for n in sizes[len(strides) : -1]], writeable=False
@@ -362,7 +361,7 @@ def laid_out_like(lazy: Lazy, shape: Sequence[Size]) -> Lazy:
 
 
 def with_contiguous_rows(schedule: Schedule, lazy: Lazy, whole_axes: bool = False) -> Lazy:
-    """`lazy` in memory, with stride 1 on its last axis. With `whole_axes`, each axis is one loop."""
+    """`lazy` in memory, with stride 1 on its last axis. With `whole_axes`, an axis is one loop."""
     lazy = lazy.merged()
     fits = (
         lazy.is_plain

@@ -156,14 +156,13 @@ class Pool:
     def _reset(self) -> None:
         spare = np.zeros(_SHARES + (self.threads + 1) * _LINE, np.int64)
         self._state = state = spare[-spare.ctypes.data // 8 % _LINE :]
-        relinquish = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
+        if sys.platform == "win32":
+            relinquish = ctypes.windll.kernel32.SwitchToThread
+        else:
+            relinquish = ctypes.CDLL(None).sched_yield
         state[_THREADS], state[_YIELD] = (
             self.threads,
-            ctypes.cast(relinquish, ctypes.c_void_p).value,
+            ctypes.cast(relinquish, ctypes.c_void_p).value or 0,
         )
         self._address, self._busy = state.ctypes.data, threading.Lock()
         self._started = False

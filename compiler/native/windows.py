@@ -72,7 +72,7 @@ def _channelwise(f: KernelCode, kind: str, kernel: tuple[int, ...], reach: int) 
             lines = [(inside & ok, start.at(by)) for inside, start in lines for ok, by in moves]
         left = part * f["run"]
         right = (left + f["run"]).min(width)
-        # Columns whose windows lie wholly inside need no checks, and keep their weights in registers.
+        # Windows that lie wholly inside need no checks, and keep their weights in registers.
         whole = reduce(operator.and_, [inside for inside, _ in lines])
         low = whole.select(f["first_whole"].max(left).min(right), right)
         high = f["end_whole"].max(low).min(right)

@@ -77,7 +77,7 @@ class _Parser(Parser):
 def parse_module(
     data: Any, name: str, folder: Path, ctx: Context | None = None, verify: bool = True
 ) -> ModuleOp:
-    """`data` is bytes or a mapped file. A weights file that it names is looked for from `folder`."""
+    """`data` is bytes or a mapped file. A weights file that it names is relative to `folder`."""
     parser = _Parser.__new__(_Parser)
     position = 0
     try:

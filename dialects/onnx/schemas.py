@@ -44,7 +44,7 @@ class Schema:
         self.required_inputs = [formal.option != _OPTION.Optional for formal in self.inputs]
         self.input_counts = range(definition.min_input, definition.max_input + 1)
         self.output_counts = range(min(definition.min_output, 1), definition.max_output + 1)
-        declared = definition.attributes
+        declared: dict[str, Any] = definition.attributes
         self.kinds = {name: attribute.type.name for name, attribute in declared.items()}
         self.required = [name for name, attribute in declared.items() if attribute.required]
         self.defaults = {

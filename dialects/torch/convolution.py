@@ -117,7 +117,7 @@ def _backward(
     columns = columns.reshape(*result.shape[:2], math.prod(kernel), *sizes)
     for index, tap in enumerate(taps(sizes, kernel, strides, dilations)):
         result[tap] += columns[:, :, index]
-    return result[(..., *(slice(pad, span - pad) for pad, span in zip(pads, spans)))]
+    return result[:, :, *(slice(pad, span - pad) for pad, span in zip(pads, spans))]
 
 
 @torch_op("aten.convolution", _convolved_type)

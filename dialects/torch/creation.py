@@ -37,7 +37,7 @@ def _range_type(start: Size, end: Size, step: int, dtype: DType) -> TensorInfo:
 
 @torch_op("aten.arange.start_step", _range_type, fixed=_NO_DEVICE)
 def arange(start: Int, end: Int, step: int, dtype: DType) -> Array:
-    return np.arange(start, end, step, np.int64).astype(dtype, copy=False)
+    return np.arange(start, end, step, dtype=np.int64).astype(dtype, copy=False)
 
 
 def _random_type(sizes: Shape, dtype: DType) -> TensorInfo:

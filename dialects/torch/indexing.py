@@ -60,7 +60,8 @@ def _offsets(shape: Sequence[int], axis: int, indices: Array) -> Array:
     """Flat positions: `indices` on `axis`, and each element's own position on the other axes."""
     axis %= len(shape)
     others: Any = 0
-    for position, grid in enumerate(np.indices(indices.shape, sparse=True)):
+    grids: Sequence[Array] = np.indices(indices.shape, sparse=True)
+    for position, grid in enumerate(grids):
         if position != axis:
             check(grid.size <= shape[position], "the indices are larger than the data")
             others = others + grid * math.prod(shape[position + 1 :])
@@ -76,7 +77,8 @@ def gather(x: Array, axis: int, indices: Array) -> Array:
         and indices.shape[rank - 1] == x.shape[rank - 1] > 0
     ):
         rank -= 1
-    offsets = _offsets(x.shape[:rank], axis % x.ndim, indices[(..., *[0] * (x.ndim - rank))])
+    first_of_rows: Any = (..., *[0] * (x.ndim - rank))
+    offsets = _offsets(x.shape[:rank], axis % x.ndim, indices[first_of_rows])
     return np.asarray(x.reshape(math.prod(x.shape[:rank]), *x.shape[rank:]).take(offsets, 0))
 
 

@@ -22,7 +22,10 @@ from onnx_lower.dialects.torch.record import (
     torch_op,
 )
 
-_COMPLEX = {F32: np.dtype(np.complex64), F64: np.dtype(np.complex128)}
+_COMPLEX: dict[dtypes.DType, dtypes.DType] = {
+    F32: np.dtype(np.complex64),
+    F64: np.dtype(np.complex128),
+}
 
 
 def through_blas(product: Callable[[Array, Array], Array], a: Array, b: Array, terms: int) -> Array:

@@ -87,7 +87,7 @@ def _unsqueezed_type(x: TensorInfo, axis: int) -> TensorInfo:
 
 
 @torch_op("aten.unsqueeze", _unsqueezed_type, moves_only=True)
-def unsqueeze(x: Array, axis: int) -> Array:
+def unsqueeze(x: Array, axis: int) -> Any:
     return x[along(axis, None)]
 
 
@@ -155,7 +155,7 @@ def _sliced_type(x: TensorInfo, axis: int, start: Size, end: Size, step: int) ->
 
 
 @torch_op("aten.slice.Tensor", _sliced_type, moves_only=True)
-def slice_tensor(x: Array, axis: int, start: Int, end: Int, step: int) -> Array:
+def slice_tensor(x: Array, axis: int, start: Int, end: Int, step: int) -> Any:
     return x[along(axis, slice(start, end, step))]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import I64
@@ -185,7 +185,7 @@ def packed_attention(
     return [y, stack([k, v], 0)] if output_count > 1 else [y]
 
 
-def _require_unset(attributes: dict[str, object], *known: str, **defaults: object) -> None:
+def _require_unset(attributes: Mapping[str, object], *known: str, **defaults: object) -> None:
     """Attributes for features that are not lowered pass only at their default values."""
     for name, value in attributes.items():
         if value != (dict.fromkeys(known, 0) | defaults).get(name):

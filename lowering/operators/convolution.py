@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_lower.dialects.sizes import maximum, product
 from onnx_lower.dialects.torch.windows import extent
-from onnx_lower.lowering import Sizes, Tensor, arange, lowers, op, require, zeros
+from onnx_lower.lowering import Size, Sizes, Tensor, arange, lowers, op, require, zeros
 from onnx_lower.lowering.operators._windows import AutoPad, Ints, Pads, Window, halves, per_side
 from onnx_lower.lowering.operators.indexing import scatter
 
@@ -67,7 +67,7 @@ def conv_transpose(
     crops: Pads = []  # from the full result; a negative one adds zeros
     for axis, (size, width) in enumerate(zip(x.shape[2:], w.shape[2:])):
         whole = extent(size, strides[axis]) - 1 + extent(width, dilations[axis]) + extra[axis]
-        pair = explicit[axis], explicit[axis + rank]
+        pair: tuple[Size, Size] = explicit[axis], explicit[axis + rank]
         if output_shape or auto_pad.startswith("SAME"):
             total = whole - (output_shape[axis - rank] if output_shape else size * strides[axis])
             before = halves(maximum(total, 0), auto_pad)[0]

@@ -24,7 +24,8 @@ def _fields(words: Tensor, bits: int, count: int, lanes: int = 1) -> Tensor:
     """The `count` fields of each word, lowest first; each run of `lanes` words goes together."""
     runs = words.unflatten(1, words.shape[1] // lanes, 1, lanes)
     shifts = constant([[bits * index] for index in range(count)], I32)
-    return ((runs >> shifts) & (2**bits - 1)).flatten(1)
+    fields: Tensor = (runs >> shifts) & (2**bits - 1)
+    return fields.flatten(1)
 
 
 class _Blocks:

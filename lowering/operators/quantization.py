@@ -1,4 +1,4 @@
-"""Quantization. Weights stay in their stored type in the IR, followed by the ops that expand them."""
+"""Quantization. Weights stay in their stored type in the IR, before the ops that expand them."""
 
 from __future__ import annotations
 

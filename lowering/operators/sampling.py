@@ -53,7 +53,8 @@ def _sample(x: Tensor, taps: Sequence[Taps]) -> Tensor:
         offset = reduce(Tensor.__add__, offsets).unsqueeze(1)
         values = flat.gather(offset.expand(*flat.shape[:2], offset.shape[2]), 2)
         terms.append(values * reduce(Tensor.__mul__, weights).unsqueeze(1))
-    return reduce(Tensor.__add__, terms)
+    total: Tensor = reduce(Tensor.__add__, terms)
+    return total
 
 
 def _padding(mode: str, size: Size, align_corners: bool) -> Callable[[Tensor], Tensor]:

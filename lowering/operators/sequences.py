@@ -60,7 +60,7 @@ def _items(sequence: Opaque) -> list[Any] | None:
 
 def _length(sequence: Opaque) -> Size:
     items = _items(sequence)
-    return len(items) if items is not None else current().op("aten.len.t", sequence)  # type: ignore[no-any-return]
+    return len(items) if items is not None else current().op("aten.len.t", sequence)
 
 
 def _position(sequence: Opaque, position: Size, spare: int = 0) -> Size:

@@ -56,7 +56,7 @@ def string_normalizer(
 def _ngram_outputs(
     tokens: Tensor, grams: np.ndarray, targets: Sequence[int], gap: int, base: int, none: int
 ) -> Tensor:
-    """The output column of each n-gram in the rows, or `none`. Prefixes are numbered as they grow."""
+    """The output column of each n-gram, or `none`. Prefixes are numbered as they grow."""
     size = grams.shape[1]
     count = maximum(tokens.shape[1] - (size - 1) * gap, 0)
     found, prefixes = zeros((), I64), np.zeros(len(grams), I64)

@@ -19,6 +19,7 @@ from onnx_lower.lowering.functions import where
 from onnx_lower.lowering.graph import Graph
 from onnx_lower.lowering.passes import shape_forms
 from onnx_lower.lowering.passes.loop_forms import respell_loops
+from onnx_lower.lowering.passes.simplify import same_shape
 from onnx_lower.lowering.rewriting import Rewrites, rewrite
 from onnx_lower.lowering.tensor import Tensor, constant
 
@@ -49,7 +50,7 @@ def _attention(
     if not (harmless or mask.dtype == F16 or mask.made_by("aten.maximum")):
         mask = mask.maximum(mask * 0.25 + lowest / 4)
     mask = _with_rank(mask, q.rank)  # torch-mlir stretches only its batch axes
-    if not shape_forms.same_shape(mask.shape[-2:], (q.shape[-2], k.shape[-2])):
+    if not same_shape(mask.shape[-2:], (q.shape[-2], k.shape[-2])):
         sizes = (
             new if same(old, 1) else old
             for old, new in zip(mask.shape[-2:], (q.shape[-2], k.shape[-2]))
@@ -138,7 +139,7 @@ def _matmul(result: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
 def _convolution(
     result: Tensor, x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any
 ) -> Tensor | None:
-    """torch-mlir fails on a transposed one with one input channel to a group: spread and convolve."""
+    """torch-mlir fails on a transposed one with one channel to a group: spread and convolve."""
     strides, pads, dilations, transposed, extra, groups = geometry
     if not transposed or groups == 1 or not same(w.shape[0], groups) or None in w.static_shape:
         return None

@@ -44,7 +44,8 @@ class GraphPass(ModulePass):
         replace_contents(op, to_module(graph))
 
 
-PASSES: dict[str, type[ModulePass]] = {CONVERT: ConvertOnnxToTorch, SIMPLIFY: GraphPass} | {
+PASSES: dict[str, type[ModulePass]] = {CONVERT: ConvertOnnxToTorch, SIMPLIFY: GraphPass}
+PASSES |= {
     name: type(name.title().replace("-", ""), (GraphPass,), {"name": name, "changes": (change,)})
     for name, change in {**PIPELINE, "decompose-whole-ops": decompose_whole_ops}.items()
 }

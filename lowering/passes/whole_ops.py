@@ -1,4 +1,4 @@
-"""Recognises layer norm, GELU and attention in their exported pieces, and takes them apart again."""
+"""Recognises layer norm, GELU and attention in exported pieces, and takes them apart again."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from onnx_lower.lowering.functions import full, where
 from onnx_lower.lowering.graph import Graph
 from onnx_lower.lowering.operators.normalization import standardized
 from onnx_lower.lowering.passes.simplify import RULES, same_shape
-from onnx_lower.lowering.rewriting import rewrite
+from onnx_lower.lowering.rewriting import Rewrites, rewrite
 from onnx_lower.lowering.tensor import Tensor
 
 ADD, SUB, MUL, DIV = (f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
@@ -215,7 +215,7 @@ def recognise_whole_ops(graph: Graph) -> None:
     if names.isdisjoint(["aten.erf", "aten.tanh", "aten.mean.dim", "aten._softmax"]):
         return
     uses = graph.use_counts()
-    rewrites = {
+    rewrites: Rewrites = {
         MUL: partial(_product, uses),
         DIV: partial(_product, uses),
         ADD: lambda result, *_: _affine_layer_norm(result, ADD, uses),
@@ -244,7 +244,7 @@ def _gelu_pieces(_: Tensor, x: Tensor, approximate: str) -> Tensor:
 def _attention_pieces(
     _: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any
 ) -> Tensor:
-    scores = (q.widen() @ k.widen().transpose()) * options[2]
+    scores: Tensor = (q.widen() @ k.widen().transpose()) * options[2]
     scores = scores if mask is None else scores + mask.widen()
     return (scores.softmax() @ v.widen()).to(q.dtype)
 

@@ -17,7 +17,7 @@ from onnx_lower.dialects.types import TensorType, shapes_agree
 from onnx_lower.lowering.passes.module_passes import PASSES
 from onnx_lower.text.parsing import context, parse_module
 from onnx_lower.text.printing import write_module
-from support import strategies
+from support import strategies, text_of
 
 EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "12"))
 SEED = int(os.environ.get("ONNX_LOWER_SEED", "0"))
@@ -58,12 +58,6 @@ def agreed_result(model, feeds):
                 return result
     assume(answers)
     assert_close(result, answers[0])
-
-
-def text_of(module):
-    stream = io.BytesIO()
-    write_module(module, stream)
-    return stream.getvalue()
 
 
 def check_properties(model, feeds):

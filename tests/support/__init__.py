@@ -1,5 +1,6 @@
 """Builds small models, runs them on independent references, and compares results."""
 
+import io
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import onnx_lower
+from onnx_lower.text.printing import write_module
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -34,7 +36,7 @@ def values(*shape, dtype=np.float32, seed=0):
     if dtype.kind in "iu":
         return rng.integers(max(np.iinfo(dtype).min, -100), 101, shape).astype(dtype)
     return np.asarray(
-        rng.standard_normal(shape) > 0 if dtype == bool else rng.standard_normal(shape), dtype
+        rng.standard_normal(shape) > 0 if dtype == np.bool_ else rng.standard_normal(shape), dtype
     )
 
 
@@ -95,6 +97,12 @@ def assert_matches(proto, oracle=onnxruntime, rtol=1e-4, atol=1e-5, **given):
 
 def op_names(module):
     return [op.name.removeprefix("torch.") for op in module.walk()]
+
+
+def text_of(module):
+    stream = io.BytesIO()
+    write_module(module, stream)
+    return stream.getvalue()
 
 
 def command(*words, **options):

@@ -27,7 +27,10 @@ def family(chains=False):
 @family(chains=3)
 def unary(g):
     name = g.pick(
-        "Relu Neg Abs Tanh Sigmoid Erf Sin Cos Atan Softplus Softsign Elu Selu LeakyRelu HardSigmoid HardSwish Gelu Mish Celu Asinh Identity".split()
+        (
+            "Relu Neg Abs Tanh Sigmoid Erf Sin Cos Atan Softplus Softsign Elu Selu LeakyRelu "
+            "HardSigmoid HardSwish Gelu Mish Celu Asinh Identity"
+        ).split()
     )
     g.node(
         name,
@@ -40,7 +43,10 @@ def unary(g):
 @family()
 def special_values(g):
     name = g.pick(
-        "Floor Ceil Round Sign Exp Log Sqrt Reciprocal IsNaN IsInf Tanh Sigmoid Erf Sin Cos Relu Abs Sinh Acos".split()
+        (
+            "Floor Ceil Round Sign Exp Log Sqrt Reciprocal IsNaN IsInf Tanh Sigmoid Erf Sin Cos "
+            "Relu Abs Sinh Acos"
+        ).split()
     )
     specials = [
         np.nan,
@@ -86,7 +92,10 @@ def division(g):
 @family()
 def logic(g):
     name = g.pick(
-        "Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor BitwiseAnd BitwiseXor BitShift Where".split()
+        (
+            "Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor BitwiseAnd BitwiseXor "
+            "BitShift Where"
+        ).split()
     )
     x = g.operand(name)
     g.node(
@@ -609,9 +618,11 @@ def recurrent(g):
 
 
 def _body(inputs, nodes, outputs):
-    declare = lambda name: helper.make_tensor_value_info(
-        name, {"i": 7, "c": 9}.get(name[0], 1), [] if name[0] in "ic" else None
-    )  # noqa: E731
+    def declare(name):
+        return helper.make_tensor_value_info(
+            name, {"i": 7, "c": 9}.get(name[0], 1), [] if name[0] in "ic" else None
+        )
+
     return helper.make_graph(
         [helper.make_node(*node[:3], **dict(node[3:])) for node in nodes],
         "body",
@@ -680,9 +691,10 @@ def signal(g):
 @family()
 def strings(g):
     assume(g.opset >= 21)
-    words = lambda: g.tensor(
-        g.rng.choice(["a b", "", "ab", "c,d e"], g.pick([[3], [2, 1]])), object
-    )  # noqa: E731
+
+    def words():
+        return g.tensor(g.rng.choice(["a b", "", "ab", "c,d e"], g.pick([[3], [2, 1]])), object)
+
     name = g.pick(["StringConcat", "RegexFullMatch", "Equal"])
     g.node(name, *(words() for _ in range(1 + (name != "RegexFullMatch"))), pattern="a.*")
 
