@@ -50,17 +50,20 @@ def lower(
     shapes: InputShapes = None,
     outputs: Names = None,
     emit: Literal["torch", "onnx"] = "torch",
+    whole_ops: bool = False,
 ) -> ModuleOp:
     """Lowers a model, given as a path, bytes or a ModelProto, to the torch dialect.
 
     `dims` pins named dimensions; `shapes` sets whole input shapes, with None for a free size;
     `outputs` cuts the model at those tensors. `emit="onnx"` stops after the import.
+    `whole_ops` keeps layer norms and means whole, which torch-mlir's linalg pipeline refuses.
     """
     if emit not in ("torch", "onnx"):
         raise Error(f"emit must be torch or onnx, not {emit!r}")
     with compiling():
         module = _module(model, dims, shapes, outputs)
-        return lower_imported(module) if emit == "torch" and OPSETS in module.attributes else module
+        lowers = emit == "torch" and OPSETS in module.attributes
+        return lower_imported(module, whole_ops=whole_ops) if lowers else module
 
 
 def compile(
@@ -87,7 +90,9 @@ def compile(
     def with_ranks(ranks: Shapes) -> Program:
         with compiling():
             ranked = retype_inputs(module, pinned(inputs, Surgery(shapes=ranks)))
-            return PlannedProgram(lower_imported(ranked), engine, threads, profile, owned=False)
+            return PlannedProgram(
+                lower_imported(ranked, whole_ops=True), engine, threads, profile, owned=False
+            )
 
     with compiling():
         module = _module(model, dims, shapes, outputs)
@@ -96,7 +101,7 @@ def compile(
             if problems := unsupported_nodes(module):
                 raise LoweringError(problems)
             return RankedOnDemand(module, with_ranks)
-        module = lower_imported(module) if OPSETS in module.attributes else module
+        module = lower_imported(module, whole_ops=True) if OPSETS in module.attributes else module
         return PlannedProgram(module, engine, threads, profile, owned=module is not model)
 
 

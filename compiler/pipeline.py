@@ -13,7 +13,8 @@ from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.signature import inputs_of, main_function
 from onnx_lower.dialects.types import TensorType
 from onnx_lower.lowering.graph import Graph
-from onnx_lower.lowering.passes import CONVERT, PIPELINE, to_module
+from onnx_lower.lowering.passes import CONVERT, DECOMPOSE_NORMS, PIPELINE, to_module
+from onnx_lower.lowering.passes.decomposition import decompose_norms
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.walk import lower_module
 
@@ -37,7 +38,9 @@ def compiling() -> Iterator[None]:
             gc.enable()
 
 
-def lower_imported(module: ModuleOp, observe: Observer = lambda name, graph: None) -> ModuleOp:
+def lower_imported(
+    module: ModuleOp, observe: Observer = lambda name, graph: None, whole_ops: bool = False
+) -> ModuleOp:
     main = main_function(module)
     for declared, argument in zip(inputs_of(main), main.args):
         if (
@@ -50,7 +53,9 @@ def lower_imported(module: ModuleOp, observe: Observer = lambda name, graph: Non
             )
     graph = lower_module(module, RULES)
     observe(CONVERT, graph)
-    for name, change in PIPELINE.items():
+    for name, change in (
+        PIPELINE | ({} if whole_ops else {DECOMPOSE_NORMS: decompose_norms})
+    ).items():
         change(graph)
         observe(name, graph)
     return to_module(graph)

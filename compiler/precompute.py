@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.sizes import Expression
+from onnx_lower.dialects.torch import OPS
 from onnx_lower.lowering.folding import evaluated, static_size
 from onnx_lower.lowering.graph import LITERAL, Block, Graph, Node, values_in
 from onnx_lower.lowering.tensor import Tensor
@@ -35,6 +36,8 @@ def release(constant: Tensor, uses: Counter[Any]) -> None:
 
 def _evaluate(node: Node) -> bool:
     if node.blocks or node.op.random or len(node.results) != 1 or _has_size(node.args):
+        return False
+    if node.op.name not in OPS:  # an engine's own op has no evaluation
         return False
     result, size = node.results[0], static_size(node.results[0])
     if (

@@ -77,6 +77,8 @@ class _Walk:
     def opset(self, op: NodeOp) -> int:
         domain = op.operator[0]
         version = (op.header if op.properties else {}).get("opset", self.opsets.get(domain))
+        if version is None and domain == "com.microsoft":
+            return 1  # its only version, which onnxruntime's optimizer does not always import
         if not isinstance(version, int):
             raise Invalid("the model does not import its domain")
         return version

@@ -28,6 +28,11 @@ def _arguments() -> argparse.Namespace:
         metavar="inline|elide|FILE.safetensors",
         help="default: inline, but elide when writing to a terminal",
     )
+    parser.add_argument(
+        "--whole-ops",
+        action="store_true",
+        help="keep layer norms and means whole, as GELU and attention are",
+    )
     add_size_options(parser)
     add_outputs_option(parser)
     parser.add_argument(
@@ -82,7 +87,7 @@ def _lower(args: argparse.Namespace) -> int:
             if not complete or not args.output:
                 return 0 if complete else 1
         if args.emit == "torch":
-            module = lower_imported(module, finished)
+            module = lower_imported(module, finished, args.whole_ops)
             finished("write ops")
         on_terminal = args.output in (None, "-") and sys.stdout.isatty()
         weights = args.weights or ("elide" if on_terminal else "inline")

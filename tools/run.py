@@ -60,7 +60,7 @@ def _run(args: argparse.Namespace) -> None:
     start, profile = time.perf_counter(), Profile()
     surgery = {"dims": dict(args.dim), "shapes": dict(args.shape), "outputs": args.outputs}
     generates = args.random or not args.input
-    module = api.lower(args.model, **surgery) if generates else None
+    module = api.lower(args.model, whole_ops=True, **surgery) if generates else None
     source, changes = (module, {}) if module else (args.model, surgery)
     program = api.compile(
         source,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnx_lower.lowering.graph import Graph
+from onnx_lower.lowering.passes.whole_ops import recognise_whole_ops
 from onnx_lower.native.kernel import compile_kernels
 from onnx_lower.native.partition import Partitioner
 from onnx_lower.native.patterns import use_quantized_kernels
@@ -15,6 +16,7 @@ from onnx_lower.profile import Profile
 
 def use_native_kernels(graph: Graph, threads: int | None, profile: Profile | None) -> None:
     target = current_target()
+    recognise_whole_ops(graph)  # text has its layer norms in pieces
     use_quantized_kernels(graph)
     precompute(graph)
     partitioner = Partitioner(

@@ -12,6 +12,7 @@ from xdsl.dialects.func import Func
 from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.dialects.errors import Error, quoted
@@ -25,6 +26,11 @@ from onnx_lower.universe import DIALECTS
 _SECTION = re.compile(rb"^[ \t]*\{-#", re.MULTILINE)
 _BLOB_OR_END = re.compile(rb'([\w$.]{1,200})\s*:\s*"0x|#-\}')
 _WEIGHT_FILE = re.compile(rf'{re.escape(WEIGHT_FILE)}\s*=\s*"((?:[^"\\\n]|\\.)*)"')
+
+# The same strings as xDSL's own pattern, which takes exponential time to refuse a broken one.
+MLIRLexer._unescaped_characters_regex = re.compile(
+    r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"'
+)
 
 
 def context() -> Context:

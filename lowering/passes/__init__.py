@@ -12,7 +12,7 @@ from onnx_lower.lowering.passes.batch_norm import fold_batch_norm
 from onnx_lower.lowering.passes.whole_ops import recognise_whole_ops
 from onnx_lower.lowering.writing import write_graph
 
-CONVERT, SIMPLIFY = "convert-onnx-to-torch", "torch-simplify"
+CONVERT, SIMPLIFY, DECOMPOSE_NORMS = "convert-onnx-to-torch", "torch-simplify", "decompose-norms"
 
 # What follows the conversion, in order. Simplification is part of the conversion's one walk.
 PIPELINE: dict[str, Callable[[Graph], None]] = {

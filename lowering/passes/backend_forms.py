@@ -114,7 +114,7 @@ def _average_pool(
     x = x.pad(list(zip(pads, pads))) if counts_pads else x
     for axis, (width, pad) in enumerate(zip(kernel, pads), 2):
         x = x.slice(axis, 0, width if counts_pads else width - pad)
-    return x.mean(range(2, x.rank), keep=True)
+    return (x.widen().sum(range(2, x.rank), keep=True) / product(x.shape[2:])).to(x.dtype)
 
 
 def _integer_power(result: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:

@@ -12,9 +12,9 @@ from xdsl.passes import ModulePass
 
 from onnx_lower.dialects.signature import replace_contents
 from onnx_lower.lowering.graph import Graph
-from onnx_lower.lowering.passes import CONVERT, PIPELINE, SIMPLIFY, to_module
+from onnx_lower.lowering.passes import CONVERT, DECOMPOSE_NORMS, PIPELINE, SIMPLIFY, to_module
+from onnx_lower.lowering.passes.decomposition import decompose_norms, decompose_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.lowering.passes.whole_ops import decompose_whole_ops
 from onnx_lower.lowering.reading import read_graph
 from onnx_lower.lowering.walk import lower_module
 
@@ -47,5 +47,9 @@ class GraphPass(ModulePass):
 PASSES: dict[str, type[ModulePass]] = {CONVERT: ConvertOnnxToTorch, SIMPLIFY: GraphPass}
 PASSES |= {
     name: type(name.title().replace("-", ""), (GraphPass,), {"name": name, "changes": (change,)})
-    for name, change in {**PIPELINE, "decompose-whole-ops": decompose_whole_ops}.items()
+    for name, change in {
+        **PIPELINE,
+        DECOMPOSE_NORMS: decompose_norms,
+        "decompose-whole-ops": decompose_whole_ops,
+    }.items()
 }

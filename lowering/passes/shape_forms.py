@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx_lower.dialects.sizes import Size, Term, product, same, select
 from onnx_lower.dialects.torch.record import Shape, aligned, replaced
-from onnx_lower.lowering.context import op
+from onnx_lower.lowering.context import current, op
 from onnx_lower.lowering.passes.simplify import same_shape
 from onnx_lower.lowering.tensor import Tensor
 
@@ -31,6 +31,12 @@ def _groups(source: Shape, target: Shape) -> list[tuple[Shape, Shape]]:
     if source or target:
         before, after = groups.pop() if groups else ((), ())
         groups.append((before + source, after + target))
+    # The last runs need not be equal if an earlier one can be empty, so that one joins them.
+    while len(groups) > 1 and not same_shape(*([product(run)] for run in groups[-1])):
+        if current().knows(product(size for run, _ in groups[:-1] for size in run) != 0):
+            break
+        (a, b), (c, d) = groups[-2:]
+        groups[-2:] = [(a + c, b + d)]
     return groups
 
 

@@ -1,4 +1,4 @@
-"""Recognises layer norm, GELU and attention in exported pieces, and takes them apart again."""
+"""Recognises layer norm, GELU and attention in their exported pieces."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from onnx_lower.dialects.torch.special import GELU_TANH_COEFFICIENTS
 from onnx_lower.lowering.context import op
 from onnx_lower.lowering.functions import full, where
 from onnx_lower.lowering.graph import Graph
-from onnx_lower.lowering.operators.normalization import standardized
 from onnx_lower.lowering.passes.simplify import RULES, same_shape
 from onnx_lower.lowering.rewriting import Rewrites, rewrite
 from onnx_lower.lowering.tensor import Tensor
 
 ADD, SUB, MUL, DIV = (f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
+SUM = "aten.sum.dim_IntList"
 _MAX_PLAIN_ROW = 1 << 13  # a longer row with no scale is an instance or group norm
 _DEPTH = 6
 
@@ -94,14 +94,25 @@ def _gelu(result: Tensor) -> Tensor | None:
     return None
 
 
+def _mean(y: Tensor) -> tuple[Any, ...] | None:
+    """The input, the axes and whether they are kept, also of a sum divided by its count."""
+    if whole := y.made_by("aten.mean.dim"):
+        return whole[:3]
+    quotient = y.made_by(DIV)
+    if not quotient or not (total := quotient[0].made_by(SUM)):
+        return None
+    sizes = [total[0].static_shape[axis] for axis in total[1]]
+    return total[:3] if None not in sizes and _number(quotient[1], y) == math.prod(sizes) else None
+
+
 def _standardized(centred: Tensor, deviation: Tensor) -> tuple[Tensor, int, float] | None:
     """The input, the number of axes and epsilon, given (x - mean) and sqrt(variance + epsilon)."""
     root, difference = deviation.made_by("aten.sqrt"), centred.made_by(SUB)
     if not root or not difference:
         return None
-    x, mean = difference[0], difference[1].made_by("aten.mean.dim")
+    x, mean = difference[0], _mean(difference[1])
     for variance, epsilon in _either_order(root[0], ADD):
-        spread = variance.made_by("aten.mean.dim")
+        spread = _mean(variance)
         if not (mean and spread and mean[0] is x and mean[1:] == spread[1:] and mean[2]):
             continue
         trailing = x.axes(mean[1]) == tuple(range(x.rank - len(mean[1]), x.rank))
@@ -212,7 +223,7 @@ def _product(uses: Counter[Any], result: Tensor, *_: Tensor) -> Tensor | None:
 
 def recognise_whole_ops(graph: Graph) -> None:
     names = {node.op.name for node in graph.body.walk()}
-    if names.isdisjoint(["aten.erf", "aten.tanh", "aten.mean.dim", "aten._softmax"]):
+    if names.isdisjoint(["aten.erf", "aten.tanh", "aten.sqrt", "aten._softmax"]):
         return
     uses = graph.use_counts()
     rewrites: Rewrites = {
@@ -222,37 +233,3 @@ def recognise_whole_ops(graph: Graph) -> None:
         "aten.matmul": partial(_attention, uses),
     }
     rewrite(graph, rewrites, RULES)
-
-
-def _layer_norm_pieces(
-    _: Tensor, x: Tensor, sizes: Any, scale: Tensor, bias: Tensor, epsilon: float
-) -> Tensor:
-    y = standardized(x.widen(), range(x.rank - len(sizes), x.rank), epsilon)
-    return (y * scale.widen() + bias.widen()).to(x.dtype)
-
-
-def _gelu_pieces(_: Tensor, x: Tensor, approximate: str) -> Tensor:
-    wide, (linear, cubic) = x.widen(), GELU_TANH_COEFFICIENTS
-    curve = (
-        (wide * 0.5**0.5).erf()
-        if approximate == "none"
-        else (wide * (wide * wide * cubic + linear)).tanh()
-    )
-    return (wide * 0.5 * (curve + 1)).to(x.dtype)
-
-
-def _attention_pieces(
-    _: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any
-) -> Tensor:
-    scores: Tensor = (q.widen() @ k.widen().transpose()) * options[2]
-    scores = scores if mask is None else scores + mask.widen()
-    return (scores.softmax() @ v.widen()).to(q.dtype)
-
-
-def decompose_whole_ops(graph: Graph) -> None:
-    pieces = {
-        "aten.layer_norm": _layer_norm_pieces,
-        "aten.gelu": _gelu_pieces,
-        "aten.scaled_dot_product_attention": _attention_pieces,
-    }
-    rewrite(graph, pieces, RULES)  # type: ignore[arg-type]
