@@ -41,11 +41,17 @@ def test_node_tests(engine, share):
         prepared = onnx_lower.backend.prepare(case.model, engine=engine)
         for inputs, expected in case.data_sets:
             try:
-                assert_same(prepared.run(plain(list(inputs))), plain(list(expected)), case.rtol, case.atol)
+                results = prepared.run(plain(list(inputs)))
+                for y, wanted in zip(results, plain(list(expected)), strict=True):
+                    # As ONNX's runner does, which cannot compare sequences of scalars.
+                    rtol = 2**-6 if str(getattr(y, "dtype", "")) == "bfloat16" else case.rtol
+                    assert_same(y, wanted, rtol, case.atol)
             except AssertionError as error:
                 raise AssertionError(case.name) from error
 
 
 def test_run_node():
     a, b = values(3, 5), values(5)
-    assert_same(onnx_lower.backend.run_node(onnx.helper.make_node("Sub", "ab", "y"), [a, b]), [a - b])
+    assert_same(
+        onnx_lower.backend.run_node(onnx.helper.make_node("Sub", "ab", "y"), [a, b]), [a - b]
+    )

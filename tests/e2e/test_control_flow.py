@@ -49,6 +49,15 @@ def test_a_sequence_built_by_a_loop():
     assert_matches(model(graph), n=5)
 
 
+def test_a_recurrence_with_every_size_unknown():
+    call = 'GRU<direction="bidirectional", hidden_size=1>(x, w, r, , n)'
+    proto = model(
+        f"(float[one,H,one] x, float[N,C,one] w, int32[H] n) => (y, h) {{ y, h = {call} }}",
+        r=values(2, 3, 1),
+    )
+    assert_matches(proto, n=[1] * 5)
+
+
 def test_recurrent_operators_are_not_unrolled():
     def lstm(steps):
         call = "LSTM<hidden_size=4>(x, w, r, , n)"

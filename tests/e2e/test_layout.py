@@ -15,7 +15,9 @@ def depth_to_space(x, block, mode):
     y = np.empty((n, depth, h * block, w * block), x.dtype)
     for c, i, j in np.ndindex(depth, block, block):
         offset = i * block + j
-        y[:, c, i::block, j::block] = x[:, offset * depth + c if mode == "DCR" else c * block**2 + offset]
+        y[:, c, i::block, j::block] = x[
+            :, offset * depth + c if mode == "DCR" else c * block**2 + offset
+        ]
     return y
 
 
@@ -25,7 +27,9 @@ def depth_to_space(x, block, mode):
 def test_depth_to_space(mode, block, depth, dynamic):
     x = values(2, depth * block**2, 5, 7)
     shape = "N,C,H,W" if dynamic else ",".join(map(str, x.shape))
-    proto = model(f'(float[{shape}] x) => (y) {{ y = DepthToSpace<blocksize={block}, mode="{mode}">(x) }}')
+    proto = model(
+        f'(float[{shape}] x) => (y) {{ y = DepthToSpace<blocksize={block}, mode="{mode}">(x) }}'
+    )
     assert_runs(proto, {"x": x}, [depth_to_space(x, block, mode)], rtol=0, atol=0)
 
 
@@ -36,7 +40,10 @@ def test_space_to_depth_is_the_exact_inverse(mode, name, block, batch):
     y = values(batch, 3 * block**2, 5, 7, dtype=TYPES[name])
     if y.dtype.kind in "iu" and batch:
         y.flat[:2] = np.iinfo(y.dtype).min, np.iinfo(y.dtype).max
-    proto = model(f'({name}[N,3,H,W] x) => (y) {{ y = SpaceToDepth<blocksize={block}, mode="{mode}">(x) }}', 28)
+    proto = model(
+        f'({name}[N,3,H,W] x) => (y) {{ y = SpaceToDepth<blocksize={block}, mode="{mode}">(x) }}',
+        28,
+    )
     assert_runs(proto, {"x": depth_to_space(y, block, mode)}, [y], rtol=0, atol=0)
 
 
@@ -46,14 +53,26 @@ def test_space_to_depth_of_millions_of_channels():
     assert_runs(proto, {"x": x}, [x.reshape(-1, 4).T.reshape(1, -1, 1, 1)])
 
 
-@pytest.mark.parametrize("c, a, b", [("3,1,7", "5,1", "2,1,1,7"), ("C,one,W", "H,one", "N,1,1,W"), ("", "H,7", "one"), ("zero,1", "one,W", "W")])
+@pytest.mark.parametrize(
+    "c, a, b",
+    [
+        ("3,1,7", "5,1", "2,1,1,7"),
+        ("C,one,W", "H,one", "N,1,1,W"),
+        ("", "H,7", "one"),
+        ("zero,1", "one,W", "W"),
+    ],
+)
 def test_where_broadcasts_all_three(c, a, b):
     shapes = [f"[{shape}]" * bool(shape) for shape in (c, a, b)]
-    assert_matches(model("(bool{} c, int64{} a, int64{} b) => (y) {{ y = Where(c, a, b) }}".format(*shapes)))
+    assert_matches(
+        model("(bool{} c, int64{} a, int64{} b) => (y) {{ y = Where(c, a, b) }}".format(*shapes))
+    )
 
 
 def test_where_on_a_run_time_expand():
-    proto = model("(bool[H,1] c, float[W] a, float b, int64[3] s) => (y) { e = Expand(b, s) y = Where(c, a, e) }")
+    proto = model(
+        "(bool[H,1] c, float[W] a, float b, int64[3] s) => (y) { e = Expand(b, s) y = Where(c, a, e) }"
+    )
     assert_matches(proto, s=[3, 1, 7])
 
 
@@ -64,14 +83,35 @@ def test_where_on_equal_dynamic_shapes_is_bare():
     assert not {"aten.broadcast_to", "aten.index_select", "aten.to.dtype"} & {*names}
 
 
-@pytest.mark.parametrize("shape, order", [((800, 600, 1), [1, 0, 2]), ((800, 600, 1), [2, 1, 0]), ((1, 500, 400, 3), [0, 3, 1, 2]), ((1, 500, 400, 3), [3, 0, 2, 1]), ((3, 1, 5, 1, 7), [4, 1, 3, 0, 2]), ((1, 5, 7), [1, 2, 0])])
+@pytest.mark.parametrize(
+    "shape, order",
+    [
+        ((800, 600, 1), [1, 0, 2]),
+        ((800, 600, 1), [2, 1, 0]),
+        ((1, 500, 400, 3), [0, 3, 1, 2]),
+        ((1, 500, 400, 3), [3, 0, 2, 1]),
+        ((3, 1, 5, 1, 7), [4, 1, 3, 0, 2]),
+        ((1, 5, 7), [1, 2, 0]),
+    ],
+)
 def test_transpose_with_unit_sizes(shape, order):
     x = values(*shape)
     proto = model(f"(float{list(shape)} x) => (y) {{ y = Transpose<perm={order}>(x) }}")
     assert_runs(proto, {"x": x}, [x.transpose(order)], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("call", ["Conv<pads=[1,0,0,2], strides=[2,1]>(x, w)", "Conv<group=3>(x, d)", "MaxPool<kernel_shape=[2,3]>(x)", "AveragePool<kernel_shape=[3,2], pads=[1,1,1,1]>(x)", "GlobalAveragePool(x)", "BatchNormalization(x, g, b, m, v)", "Upsample(x, s)"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Conv<pads=[1,0,0,2], strides=[2,1]>(x, w)",
+        "Conv<group=3>(x, d)",
+        "MaxPool<kernel_shape=[2,3]>(x)",
+        "AveragePool<kernel_shape=[3,2], pads=[1,1,1,1]>(x)",
+        "GlobalAveragePool(x)",
+        "BatchNormalization(x, g, b, m, v)",
+        "Upsample(x, s)",
+    ],
+)
 @pytest.mark.parametrize("shape", ["2,3,5,7", "N,3,H,W"])
 def test_nchw_stays_nchw(call, shape):
     channel = {name: np.abs(values(3, seed=seed)) for seed, name in enumerate("gbmv")}
@@ -84,7 +124,9 @@ def test_nchw_stays_nchw(call, shape):
 @pytest.mark.parametrize("shape", ["3,3", "3,3,3", "3,3,3,3", "3,3,3,3,3"])
 def test_batch_norm_scales_the_channel_axis(shape):
     channel = {name: np.abs(values(3, seed=seed)) for seed, name in enumerate("gbmv")}
-    assert_matches(model(f"(float[{shape}] x) => (y) {{ y = BatchNormalization(x, g, b, m, v) }}", **channel))
+    assert_matches(
+        model(f"(float[{shape}] x) => (y) {{ y = BatchNormalization(x, g, b, m, v) }}", **channel)
+    )
 
 
 @pytest.mark.parametrize("outputs", ["y", "y, c"])

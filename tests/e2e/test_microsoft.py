@@ -15,12 +15,33 @@ def check(inputs, call, outputs="y", weights=WEIGHTS, **options):
     assert_matches(model(graph, **weights), **options)
 
 
-@pytest.mark.parametrize("call", ["Gelu(x)", "BiasGelu(x, b)", "FastGelu(x)", "FastGelu(x, b)", "QuickGelu(x)", "QuickGelu<alpha=0.5>(x)", "FusedMatMul<alpha=0.5>(x, w)", "FusedMatMul<transB=1>(x, x)", "FusedMatMul<transA=1>(x, x)", "FusedMatMul<transBatchA=1, transBatchB=1, transB=1>(x, x)"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Gelu(x)",
+        "BiasGelu(x, b)",
+        "FastGelu(x)",
+        "FastGelu(x, b)",
+        "QuickGelu(x)",
+        "QuickGelu<alpha=0.5>(x)",
+        "FusedMatMul<alpha=0.5>(x, w)",
+        "FusedMatMul<transB=1>(x, x)",
+        "FusedMatMul<transA=1>(x, x)",
+        "FusedMatMul<transBatchA=1, transBatchB=1, transB=1>(x, x)",
+    ],
+)
 def test_fused(call):
     check(X, call)
 
 
-@pytest.mark.parametrize("call", ["SkipLayerNormalization<epsilon=1e-5>(x, s, g, b, b)", "SkipLayerNormalization(x, s, g)", "SkipSimplifiedLayerNormalization<epsilon=1e-5>(x, s, g, b)"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "SkipLayerNormalization<epsilon=1e-5>(x, s, g, b, b)",
+        "SkipLayerNormalization(x, s, g)",
+        "SkipSimplifiedLayerNormalization<epsilon=1e-5>(x, s, g, b)",
+    ],
+)
 def test_skip_norms(call):
     check(f"{X}, float[N,H,16] s", call, "y, , , z")
 
@@ -38,10 +59,16 @@ def test_embed_layer_norm():
     check("int32[N,C] t, int32[N,C] s, int32[N,C] m", call, "y, n, e", tables, **given)
 
 
-@pytest.mark.parametrize("options", ["", ", unidirectional=1", ", scale=0.3", ", qkv_hidden_sizes=[12,12,24]"])
+@pytest.mark.parametrize(
+    "options", ["", ", unidirectional=1", ", scale=0.3", ", qkv_hidden_sizes=[12,12,24]"]
+)
 @pytest.mark.parametrize("mask", [[3, 5], [[1, 1, 1, 0, 0], [1, 0, 1, 1, 1]], [4, 5, 0, 0]])
 def test_attention(options, mask):
-    check(f"{X}, int32{list(np.shape(mask))} m", f"Attention<num_heads=2{options}>(x, w, c, m)", m=mask)
+    check(
+        f"{X}, int32{list(np.shape(mask))} m",
+        f"Attention<num_heads=2{options}>(x, w, c, m)",
+        m=mask,
+    )
 
 
 def test_attention_with_a_past_and_a_bias():
@@ -50,22 +77,67 @@ def test_attention_with_a_past_and_a_bias():
     check(f"{X}, float[1,2,5,5] a", "Attention<num_heads=2>(x, w, c, , , a)")
 
 
-@pytest.mark.parametrize("extra, call, outputs", [("", ">(x, k, v)", "y"), ("", ">(x, k, v, c)", "y"), (", int32[N,W] m", ">(x, k, v, , m)", "y"), (", float[N,2,H,W] a", ", scale=0.2>(x, k, v, , , a)", "y"), (", float[N,2,C,8] p, float[N,2,C,8] r", ">(x, k, v, , , , p, r)", "y, s, t"), ("", ", unidirectional=1>(x, x, x)", "y")])
+@pytest.mark.parametrize(
+    "extra, call, outputs",
+    [
+        ("", ">(x, k, v)", "y"),
+        ("", ">(x, k, v, c)", "y"),
+        (", int32[N,W] m", ">(x, k, v, , m)", "y"),
+        (", float[N,2,H,W] a", ", scale=0.2>(x, k, v, , , a)", "y"),
+        (", float[N,2,C,8] p, float[N,2,C,8] r", ">(x, k, v, , , , p, r)", "y, s, t"),
+        ("", ", unidirectional=1>(x, x, x)", "y"),
+    ],
+)
 def test_multi_head_attention(extra, call, outputs):
     mask = [[1, 1, 1, 0, 1, 0, 0], [1] * 7]
-    check(f"{X}, float[N,W,16] k, float[N,W,16] v{extra}", f"MultiHeadAttention<num_heads=2{call}", outputs, m=mask)
+    check(
+        f"{X}, float[N,W,16] k, float[N,W,16] v{extra}",
+        f"MultiHeadAttention<num_heads=2{call}",
+        outputs,
+        m=mask,
+    )
 
 
-@pytest.mark.parametrize("options", ["", ", local_window_size=2", ", softcap=2.0", ", do_rotary=1", ", do_rotary=1, rotary_interleaved=1"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        ", local_window_size=2",
+        ", softcap=2.0",
+        ", do_rotary=1",
+        ", do_rotary=1, rotary_interleaved=1",
+    ],
+)
 @pytest.mark.parametrize("past, new, last", [(0, 5, [4, 4]), (6, 1, [6, 6]), (3, 2, [4])])
 def test_group_query_attention(options, past, new, last):
     batch, angles = len(last), values(16, 8)
-    inputs = ", ".join([f"float[{batch},{new},64] q", *(f"float[{batch},{new},32] {x}" for x in "kv"), *(f"float[{batch},2,{past},16] {x}" for x in "pr"), f"int32[{batch}] n, int32 t"])
+    inputs = ", ".join(
+        [
+            f"float[{batch},{new},64] q",
+            *(f"float[{batch},{new},32] {x}" for x in "kv"),
+            *(f"float[{batch},2,{past},16] {x}" for x in "pr"),
+            f"int32[{batch}] n, int32 t",
+        ]
+    )
     call = f"GroupQueryAttention<num_heads=4, kv_num_heads=2{options}>(q, k, v, p, r, n, t{', cos, sin' * ('rotary' in options)})"
-    check(inputs, call, "y, a, b", {"cos": np.cos(angles), "sin": np.sin(angles)}, n=last, t=past + new)
+    check(
+        inputs,
+        call,
+        "y, a, b",
+        {"cos": np.cos(angles), "sin": np.sin(angles)},
+        n=last,
+        t=past + new,
+    )
 
 
-@pytest.mark.parametrize("shape, options, half", [("N,H,16", "interleaved=0", 4), ("N,2,H,8", "interleaved=1", 4), ("N,H,16", "num_heads=2, rotary_embedding_dim=4", 2)])
+@pytest.mark.parametrize(
+    "shape, options, half",
+    [
+        ("N,H,16", "interleaved=0", 4),
+        ("N,2,H,8", "interleaved=1", 4),
+        ("N,H,16", "num_heads=2, rotary_embedding_dim=4", 2),
+    ],
+)
 @pytest.mark.parametrize("positions", [[3], [[0, 2, 1, 5, 4], [1, 1, 9, 3, 0]]])
 def test_rotary_embedding(shape, options, half, positions):
     tables = {"cos": np.cos(values(11, half)), "sin": np.sin(values(11, half))}
@@ -78,7 +150,12 @@ def test_rotary_embedding(shape, options, half, positions):
 @pytest.mark.parametrize("rest", ["", ", z", ", z, , c"])
 def test_matmul_n_bits(bits, rows, depth, block, rest):
     blocks, rng = -(-depth // block), np.random.default_rng(0)
-    weights = {"b": rng.integers(0, 256, (37, blocks, block * bits // 8), np.uint8), "s": values(37, blocks) / 2**bits, "z": rng.integers(0, 256, (37, -(-blocks * bits // 8)), np.uint8), "c": values(37)}
+    weights = {
+        "b": rng.integers(0, 256, (37, blocks, block * bits // 8), np.uint8),
+        "s": values(37, blocks) / 2**bits,
+        "z": rng.integers(0, 256, (37, -(-blocks * bits // 8)), np.uint8),
+        "c": values(37),
+    }
     call = f"MatMulNBits<K={depth}, N=37, bits={bits}, block_size={block}>(a, b, s{rest})"
     check(f"float[N,{rows},{depth}] a", call, weights=weights, atol=1e-4)
 
@@ -87,7 +164,11 @@ def test_matmul_n_bits(bits, rows, depth, block, rest):
 @pytest.mark.parametrize("rest", ["", ", z"])
 def test_gather_block_quantized(dtype, rest):
     each = 2 if dtype == np.uint8 else 1
-    weights = {"d": values(7, 64 // each, dtype=np.int8).astype(dtype), "s": values(7, 4), "z": values(7, 4 // each, dtype=np.int8).astype(dtype)}
+    weights = {
+        "d": values(7, 64 // each, dtype=np.int8).astype(dtype),
+        "s": values(7, 4),
+        "z": values(7, 4 // each, dtype=np.int8).astype(dtype),
+    }
     call = f"GatherBlockQuantized<block_size=16>(d, i, s{rest})"
     check("int64[N,C] i", call, weights=weights, i=[[0, 6, -1], [3, 3, 2]])
 
@@ -96,15 +177,42 @@ def test_gather_block_quantized(dtype, rest):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 def test_integer_matmuls(columns, dtype):
     # Small weights, as onnxruntime's AVX2 kernel saturates its sums of two products.
-    weights = {"w": values(16, 37, dtype=dtype) // 2, "s": np.abs(values(*columns)) / 100, "z": values(*columns, dtype=dtype) // 8, "c": values(37), "t": np.float32(0.02), "u": np.uint8(9)}
+    weights = {
+        "w": values(16, 37, dtype=dtype) // 2,
+        "s": np.abs(values(*columns)) / 100,
+        "z": values(*columns, dtype=dtype) // 8,
+        "c": values(37),
+        "t": np.float32(0.02),
+        "u": np.uint8(9),
+    }
     weights = {name: np.asarray(x) for name, x in weights.items()}
     check(X, "DynamicQuantizeMatMul(x, w, s, z, c)", weights=weights)
     check("uint8[N,H,16] x", "MatMulIntegerToFloat(x, w, t, s, u, z, c)", weights=weights)
 
 
-@pytest.mark.parametrize("call", ["QLinearAdd(a, s, z, b, t, u, t, z)", "QLinearMul(a, s, z, b, t, u, t, z)", "QLinearSigmoid(a, s, z, r, z)", "QLinearLeakyRelu<alpha=0.3>(a, s, z, t, u)", "QLinearSoftmax<axis=-1, opset=13>(a, s, z, r, z)", "QLinearGlobalAveragePool<channels_last=0>(a, s, z, t, u)", "QLinearGlobalAveragePool<channels_last=1>(a, s, z, t, u)", "QLinearAveragePool<kernel_shape=[3,3], pads=[1,0,1,0]>(a, s, z, t, u)", "QLinearConcat<axis=1>(t, u, a, s, z, a, t, u)", "QLinearWhere(c, a, s, z, b, t, u, t, z)"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "QLinearAdd(a, s, z, b, t, u, t, z)",
+        "QLinearMul(a, s, z, b, t, u, t, z)",
+        "QLinearSigmoid(a, s, z, r, z)",
+        "QLinearLeakyRelu<alpha=0.3>(a, s, z, t, u)",
+        "QLinearSoftmax<axis=-1, opset=13>(a, s, z, r, z)",
+        "QLinearGlobalAveragePool<channels_last=0>(a, s, z, t, u)",
+        "QLinearGlobalAveragePool<channels_last=1>(a, s, z, t, u)",
+        "QLinearAveragePool<kernel_shape=[3,3], pads=[1,0,1,0]>(a, s, z, t, u)",
+        "QLinearConcat<axis=1>(t, u, a, s, z, a, t, u)",
+        "QLinearWhere(c, a, s, z, b, t, u, t, z)",
+    ],
+)
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_qlinear(call, dtype):
-    weights = {"s": np.float32(0.0371), "t": np.float32(0.0613), "r": np.float32(1 / 241), "z": np.array(7, dtype), "u": np.array(19, dtype)}
+    weights = {
+        "s": np.float32(0.0371),
+        "t": np.float32(0.0613),
+        "r": np.float32(1 / 256),  # onnxruntime floors 1 / scale in its softmax
+        "z": np.array(7, dtype),
+        "u": np.array(19, dtype),
+    }
     weights = {name: np.asarray(x) for name, x in weights.items()}
     check(f"{dtype}[N,C,H,W] a, {dtype}[W] b, bool[H,1] c", call, weights=weights)

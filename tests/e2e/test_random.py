@@ -51,5 +51,7 @@ def test_a_seed_repeats_and_nothing_else_does(engine):
 
 
 def test_each_run_draws_anew(engine):
-    program = onnx_lower.compile(model("() => (y) { y = RandomUniform<shape=[9], seed=1.0>() }"), engine)
+    program = onnx_lower.compile(
+        model("() => (y) { y = RandomUniform<shape=[9], seed=1.0>() }"), engine
+    )
     assert (program.run({})[0] != program.run({})[0]).any()

@@ -12,28 +12,41 @@ PAIR = model("(float[N,3] a, float[N,3] b) => (y) { y = Add(a, b) }")
 A = values(2, 3)
 
 
-@pytest.mark.parametrize("feeds, message", [({"a": A}, "'b'"), ({"a": A, "b": A, "c": A}, "'c'"), ({"a": A, "b": A.astype(np.float64)}, "'b'.*float64"), ({"a": A[0], "b": A}, "'a'"), ({"a": A, "b": values(2, 5)}, "'b'"), ({"a": A, "b": values(5, 3)}, "N")])
+@pytest.mark.parametrize(
+    "feeds, message",
+    [
+        ({"a": A}, "'b'"),
+        ({"a": A, "b": A, "c": A}, "'c'"),
+        ({"a": A, "b": A.astype(np.float64)}, "'b'.*float64"),
+        ({"a": A[0], "b": A}, "'a'"),
+        ({"a": A, "b": values(2, 5)}, "'b'"),
+        ({"a": A, "b": values(5, 3)}, "N"),
+    ],
+)
 def test_bad_inputs_are_named(engine, feeds, message):
     with pytest.raises(onnx_lower.Error, match=message.replace("'", "['\"]")):
         onnx_lower.compile(PAIR, engine).run(feeds)
 
 
-@pytest.mark.parametrize("inputs, call, given", [
-    ("float[H,W] x, int64[N] i", "Gather(x, i)", {"i": [0, 5]}),
-    ("float[H,W] x, int64[N] i", "Gather(x, i)", {"i": [0, -6]}),
-    ("float[H] x, int64[N] i", "GatherElements(x, i)", {"i": [2**40, 0]}),
-    ("float[H,W] x, int64[1,2] i", "GatherND(x, i)", {"i": [[0, 7]]}),
-    ("float[H] x, int64[N] i, float[N] u", "ScatterElements(x, i, u)", {"i": [0, 5]}),
-    ("int32[N] x, int32[N] i", "Div(x, i)", {"i": [3, 0]}),
-    ("int64[N] x, int64[N] i", "Mod(x, i)", {"i": [3, 0]}),
-    ("float[H] x, float[W] w", "Mul(x, w)", {}),
-    ("float[H,W] x, float[L,H] w", "MatMul(x, w)", {}),
-    ("float[H,W] x, float[H,L] w", "Concat<axis=0>(x, w)", {}),
-    ("float[H,W] x, int64[2] i", "Reshape(x, i)", {"i": [4, -1]}),
-    ("float[1,C,H,W] x, float[1,3,9,9] w", "Conv(x, w)", {}),
-    ("float[1,C,H,W] x", "DepthToSpace<blocksize=2>(x)", {}),
-    ("int64[2] i", "ConstantOfShape(i)", {"i": [-2, 3]}),
-])
+@pytest.mark.parametrize(
+    "inputs, call, given",
+    [
+        ("float[H,W] x, int64[N] i", "Gather(x, i)", {"i": [0, 5]}),
+        ("float[H,W] x, int64[N] i", "Gather(x, i)", {"i": [0, -6]}),
+        ("float[H] x, int64[N] i", "GatherElements(x, i)", {"i": [2**40, 0]}),
+        ("float[H,W] x, int64[1,2] i", "GatherND(x, i)", {"i": [[0, 7]]}),
+        ("float[H] x, int64[N] i, float[N] u", "ScatterElements(x, i, u)", {"i": [0, 5]}),
+        ("int32[N] x, int32[N] i", "Div(x, i)", {"i": [3, 0]}),
+        ("int64[N] x, int64[N] i", "Mod(x, i)", {"i": [3, 0]}),
+        ("float[H] x, float[W] w", "Mul(x, w)", {}),
+        ("float[H,W] x, float[L,H] w", "MatMul(x, w)", {}),
+        ("float[H,W] x, float[H,L] w", "Concat<axis=0>(x, w)", {}),
+        ("float[H,W] x, int64[2] i", "Reshape(x, i)", {"i": [4, -1]}),
+        ("float[1,C,H,W] x, float[1,3,9,9] w", "Conv(x, w)", {}),
+        ("float[1,C,H,W] x", "DepthToSpace<blocksize=2>(x)", {}),
+        ("int64[2] i", "ConstantOfShape(i)", {"i": [-2, 3]}),
+    ],
+)
 def test_bad_data_names_the_node(engine, inputs, call, given):
     proto = model(f"({inputs}) => (y) {{ [culprit] y = {call} }}")
     program = onnx_lower.compile(proto, engine)
@@ -62,7 +75,9 @@ def test_inputs_in_any_layout(engine):
 
 
 def test_an_initializer_listed_as_an_input_is_never_fed_in_silence(engine):
-    program = onnx_lower.compile(model("(float[2,3] a, float[2,3] b) => (y) { y = Add(a, b) }", b=A), engine)
+    program = onnx_lower.compile(
+        model("(float[2,3] a, float[2,3] b) => (y) { y = Add(a, b) }", b=A), engine
+    )
     assert_same(program.run({"a": A}), [A + A])
     with pytest.raises(onnx_lower.Error, match="initializer"):
         program.run({"a": A, "b": -A})

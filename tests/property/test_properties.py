@@ -1,6 +1,5 @@
 """Properties of generated models. ONNX_LOWER_EXAMPLES sets the number for each family."""
 
-import io
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +15,6 @@ from onnx_lower.dialects.signature import main_function
 from onnx_lower.dialects.types import TensorType, shapes_agree
 from onnx_lower.lowering.passes.module_passes import PASSES
 from onnx_lower.text.parsing import context, parse_module
-from onnx_lower.text.printing import write_module
 from support import strategies, text_of
 
 EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "12"))

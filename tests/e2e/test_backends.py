@@ -1,0 +1,89 @@
+"""A sample of each family through torch-mlir and IREE: the outside check on the ops' meaning."""
+
+from pathlib import Path
+
+import pytest
+
+import onnx_lower
+from onnx_lower.checker.runners import SYSTEMS
+from support import assert_same, command, feeds_for, model, onnxruntime, values
+
+HERE = Path(__file__).parent
+IMAGE = "float[N,4,H,W] x"
+WEIGHTS = {
+    "w": values(6, 2, 3, 2),
+    "g": values(4),
+    "u": values(1, 12, 4),
+    "r": values(1, 12, 4, seed=1),
+}
+FAMILIES = {
+    "layout": (IMAGE, "", 'a = DepthToSpace<blocksize=2, mode="CRD">(x) y = Transpose(a)'),
+    "broadcasting": (
+        "bool[H,one] c, float[one,W] a, float[H,W] b",
+        "",
+        "d = Where(c, a, b) y = Mul(d, a)",
+    ),
+    "activations": (IMAGE, "", "a = Gelu(x) b = Selu(a) y = Softmax<axis=1>(b)"),
+    "slicing": (
+        IMAGE,
+        "<int64[1] s={-1}, int64[1] e={-9}, int64[8] p={0,0,1,2,0,0,2,1}>",
+        'a = Slice(x, s, e, s, s) y = Pad<mode="edge">(a, p)',
+    ),
+    "indexing": (
+        IMAGE,
+        "<int64[2,2] i={-1,0,2,2}>",
+        "a = Gather<axis=1>(x, i) y = Flatten<axis=2>(a)",
+    ),
+    "reductions": (IMAGE, "<int64[2] r2={0,2}>", "a = ReduceL2(x, r2) y = ArgMax<axis=1>(a)"),
+    "matrices": ("float[N,H,W] a, float[W,L] b", "", "y = MatMul(a, b)"),
+    "convolution": (
+        IMAGE,
+        "",
+        "a = Conv<group=2, pads=[1,0,0,1]>(x, w) y = MaxPool<kernel_shape=[2,2]>(a)",
+    ),
+    "normalization": (IMAGE, "", "y = InstanceNormalization(x, g, g)"),
+    "resize": ("float[1,2,5,7] x", "<float[4] s={1,1,1.5,2}>", 'y = Resize<mode="linear">(x, , s)'),
+    "quantization": (
+        IMAGE,
+        "<float s={0.0371}, int8 z={3}>",
+        "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
+    ),
+    "recurrent": ("float[5,2,4] x", "", "y = GRU<hidden_size=4>(x, u, r)"),
+    "attention": ("float[1,2,5,8] x", "", "y = Attention<is_causal=1>(x, x, x)"),
+    "signal": ("float[2,12,1] x", "", "y = DFT(x)"),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_iree_agrees_with_onnxruntime(family):
+    inputs, constants, nodes = FAMILIES[family]
+    proto = model(f"({inputs}) => (y) {constants} {{ {nodes} }}", 23, **WEIGHTS)
+    feeds = feeds_for(proto)
+    assert_same(SYSTEMS["iree"](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "decoder_script",
+        "decoder_dynamo",
+        "unet_dynamo",
+        "qdq_script",
+        "four_bits_script",
+        "optimized_bert_script",
+    ],
+)
+def test_torch_mlir_lowers_exported_models_to_linalg(name, tmp_path):
+    onnx_lower.save(onnx_lower.lower(HERE / "exported" / name / "model.onnx"), tmp_path / "m.mlir")
+    done = command(
+        "torch-mlir-opt",
+        tmp_path / "m.mlir",
+        "--torch-backend-to-linalg-on-tensors-backend-pipeline",
+    )
+    assert "linalg." in done.stdout, done.stderr[:2000]
+
+
+def test_torch_mlir_parses_text_whose_weights_are_beside_it():
+    assert (
+        "aten.matmul" in command("torch-mlir-opt", HERE / "format_1/beside.mlir", check=True).stdout
+    )

@@ -1,0 +1,173 @@
+"""The native engine's kernels at sizes that reach their tiling, and its threads."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import onnx_lower
+from onnx_lower.native import kernel, target
+from onnx_lower.native.threads import shared_pool
+from onnx_lower.profile import Profile
+from support import assert_same, feeds_for, model, onnxruntime, values
+
+WEIGHTS = {
+    "w3": values(67, 64, 3, 3) / 24,
+    "w1": values(37, 67, 1, 1) / 8,
+    "wd": values(67, 1, 3, 3),
+    "wg": values(6, 32, 2, 3) / 9,
+    "wt": values(64, 5, 4, 3) / 9,
+    "m": values(131, 77) / 11,
+    "g": values(77),
+    "q": values(260, 77, dtype=np.int8) // 2,
+    "s": np.abs(values(77)) / 500,
+}
+IMAGE = "float[N,64,29,31] x"
+GRAPHS = {
+    "convolutions": (
+        IMAGE,
+        "a = Conv<pads=[1,1,1,1]>(x, w3) b = Relu(a) c = Conv<group=67, strides=[2,2]>(b, wd) y = Conv(c, w1)",
+    ),
+    "grouped": (
+        IMAGE,
+        "a = Conv<group=2, dilations=[2,1]>(x, wg) y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(a)",
+    ),
+    "transposed": (
+        IMAGE,
+        "a = ConvTranspose<strides=[2,3], pads=[1,0,1,1]>(x, wt) y = GlobalAveragePool(a)",
+    ),
+    "pooling": (IMAGE, "y = AveragePool<kernel_shape=[3,2], pads=[1,1,1,1]>(x)"),
+    "pooling bytes": (
+        "uint8[N,5,61,67] x",
+        "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)",
+    ),
+    "dense": (
+        "float[N,53,131] x",
+        "a = MatMul(x, m) b = Add(a, g) c = Gelu(b) y = LayerNormalization(c, g, g)",
+    ),
+    "int8 weights": ("float[N,53,260] x", "w = DequantizeLinear<axis=1>(q, s) y = MatMul(x, w)"),
+    "integer product": ("uint8[N,53,260] x", "y = MatMulInteger(x, q)"),
+    "attention": ("float[N,3,83,24] x, float[1,1,83,83] k", "y = Attention(x, x, x, k)"),
+    "transpose": ("float[N,301,1,203] x", "y = Transpose<perm=[2,0,3,1]>(x)"),
+    "narrow transpose": ("uint8[N,301,203,3] x", "y = Transpose<perm=[0,3,1,2]>(x)"),
+    "masked softmax": (
+        "float[N,45,301] x, bool[301] k, float z",
+        "a = Where(k, x, z) y = Softmax(a)",
+    ),
+    "reductions": (
+        "float[N,301,203] x",
+        "<int64[1] r={1}> a = ReduceMax(x, r) b = Sub(x, a) c = Exp(b) y = ReduceSum(c, r)",
+    ),
+    "halves": ("float16[N,301,7] x", "a = Mul(x, x) y = Concat<axis=1>(a, x)"),
+}
+
+
+def built(name):
+    inputs, body = GRAPHS[name]
+    constants, _, nodes = body.rpartition("}> ")
+    graph = f"({inputs}) => (y) {constants + '}>' * bool(constants)} {{ {nodes} }}"
+    return model(graph, 23, **WEIGHTS)
+
+
+@pytest.mark.parametrize("width", ["host", "avx2", "plain"])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_kernels_on_each_target(name, width, monkeypatch):
+    if width == "avx2" and not target.current_target().has("avx2"):
+        pytest.skip("this processor has no AVX2")
+    monkeypatch.setenv("ONNX_LOWER_TARGET", width)
+    proto, profile = built(name), Profile()
+    feeds = feeds_for(proto)
+    result = onnx_lower.compile(proto, threads=3, profile=profile).run(feeds)
+    assert_same(result, onnxruntime(proto, feeds), atol=2e-4)
+    assert "in the interpreter: nothing" in profile.table(1) or (name, width) == ("halves", "plain")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        target.NEON,
+        target.Target(
+            "x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+f16c,+avx512f,+avx512bw"
+        ),
+    ],
+    ids=["neon", "avx512"],
+)
+def test_other_processors_compile(other, monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    objects = []
+
+    class Compiled(Exception):
+        pass
+
+    def emit(kernels, wanted):
+        machine = kernel.target_machine(wanted)
+        objects.append(
+            machine.emit_object(kernel.optimized(kernel.module_text(kernels, wanted)[0], machine))
+        )
+        raise Compiled
+
+    pool = shared_pool(target.current_target(), 1)
+    monkeypatch.setattr("onnx_lower.native.shared_pool", lambda *_: pool)
+    monkeypatch.setattr(target, "_host", lambda: other)
+    monkeypatch.setattr("onnx_lower.native.compile_kernels", emit)
+    for name in GRAPHS:
+        with pytest.raises(Compiled):
+            onnx_lower.compile(built(name)).run(feeds_for(built(name)))
+    assert all(code.startswith(b"\x7fELF") and len(code) > 500 for code in objects)
+
+
+def test_winograd_keeps_special_values_local():
+    proto = model(f"({IMAGE}) => (y) {{ y = Conv<pads=[1,1,1,1]>(x, w3) }}", **WEIGHTS)
+    x = values(2, 64, 29, 31)
+    x[1, 5, 9, 9] = np.nan
+    (y,) = onnx_lower.compile(proto).run({"x": x})
+    assert np.isnan(y).sum() == 67 * 9
+
+
+def test_an_integer_product_of_constants():
+    a, b = values(4, 8, dtype=np.uint8), values(8, 3, dtype=np.uint8)
+    (y,) = onnx_lower.compile(model("() => (y) { y = MatMulInteger(a, b) }", a=a, b=b)).run({})
+    assert_same(y, a.astype(np.int32) @ b)
+
+
+def test_a_new_size_compiles_nothing():
+    program = onnx_lower.compile(built("dense"))
+    program.run({"x": values(2, 53, 131)})
+    known = len(kernel._kernels)
+    for batch in 1, 7, 0:
+        assert program.run({"x": values(batch, 53, 131)})[0].shape == (batch, 53, 77)
+    assert len(kernel._kernels) == known
+
+
+def test_one_program_from_many_threads():
+    proto = built("dense")
+    program, inputs = (
+        onnx_lower.compile(proto, threads=8),
+        [values(n, 53, 131) for n in range(1, 9)],
+    )
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: program.run({"x": x}), inputs * 5))
+    assert_same(results, [onnxruntime(proto, {"x": x}) for x in inputs] * 5, atol=2e-4)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_program_survives_a_fork():
+    program, feeds = onnx_lower.compile(built("dense"), threads=2), {"x": values(9, 53, 131)}
+    (before,) = program.run(feeds)
+    if not (child := os.fork()):
+        os._exit(0 if np.array_equal(program.run(feeds)[0], before) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_idle_threads_sleep():
+    program = onnx_lower.compile(built("transpose"), threads=4)
+    program.run({"x": values(9, 301, 1, 203)})
+    time.sleep(0.5)
+    start = time.process_time()
+    time.sleep(0.5)
+    assert time.process_time() - start < 0.1
