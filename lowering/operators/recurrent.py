@@ -13,6 +13,7 @@ from onnx_lower.dialects.sizes import Truth
 from onnx_lower.lowering import (
     Size,
     Tensor,
+    cat,
     lowers,
     require,
     require_all,
@@ -140,15 +141,17 @@ def _run(
     projected = projected.flip(0) if backwards else projected
     steps = projected.shape[0]
 
-    def step(number: Size, old: Sequence[Tensor]) -> tuple[Truth, list[Tensor], list[Tensor]]:
+    def step(number: Size, carried: Sequence[Tensor]) -> tuple[Truth, list[Tensor], list[Tensor]]:
+        old = carried[0].chunks(len(states))
         new = cell(projected.at(0, number), old)
         if lengths is None:
-            return True, new, new[:1]
+            return True, [cat(new, 1)], new[:1]
         active = (lengths.to(I64) > (steps - 1 - number if backwards else number)).unsqueeze(1)
-        return True, [where(active, *pair) for pair in zip(new, old)], [where(active, new[0], 0)]
+        return True, [where(active, cat(new, 1), carried[0])], [where(active, new[0], 0)]
 
-    finals, (y,) = scan(steps, True, states, step)
-    return [y.flip(0) if backwards else y, *finals]
+    # The states travel as one tensor: carried apart, with unknown sizes, IREE gets them wrong.
+    (final,), (y,) = scan(steps, True, [cat(states, 1)], step)
+    return [y.flip(0) if backwards else y, *final.chunks(len(states))]
 
 
 @lowers("RNN", widen=True)

@@ -49,6 +49,11 @@ FAMILIES = {
         "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
     ),
     "recurrent": ("float[5,2,4] x", "", "y = GRU<hidden_size=4>(x, u, r)"),
+    "lstm": (
+        "float[H,N,3] x, float[1,16,3] a, float[1,16,4] b",
+        "",
+        "y = LSTM<hidden_size=4>(x, a, b)",
+    ),
     "attention": ("float[1,2,5,8] x", "", "y = Attention<is_causal=1>(x, x, x)"),
     "signal": ("float[2,12,1] x", "", "y = DFT(x)"),
 }
