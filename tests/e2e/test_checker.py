@@ -142,7 +142,8 @@ def test_names_stay_text_in_the_page(plant_lowering):
 def test_irees_own_route_is_caught(tmp_path):
     onnx.save(
         model(
-            '(float[1,12,3,5] x) => (float[1,3,6,10] y) { r = Relu(x) y = DepthToSpace<blocksize=2, mode="CRD">(r) }'
+            "(float[1,12,3,5] x) => (float[1,3,6,10] y) { r = Relu(x) y = "
+            'DepthToSpace<blocksize=2, mode="CRD">(r) }'
         ),
         path := tmp_path / "m.onnx",
     )

@@ -173,5 +173,5 @@ def test_functions_that_expand_without_end_are_refused():
     graph = (
         f"(float x) => (y) {{ y = local.F0(x) }} {doubling} {head} F30 (a) => (c) {{ c = Neg(a) }}"
     )
-    with pytest.raises(onnx_lower.Error, match="1,?000,?000"):
+    with pytest.raises(onnx_lower.Error, match=r"1,?000,?000"):
         onnx_lower.lower(model(graph))

@@ -5,7 +5,8 @@ import onnx_lower
 from support import assert_matches, assert_runs, model, op_names, values
 
 GROWING = """(int64 n, bool go, float[W] x) => (all, sums) <float limit={1000}> {
-  all, sums = Loop(n, go, x) <body = body (int64 i, bool c, float[?] v) => (bool d, float[?] w, float s) {
+  all, sums = Loop(n, go, x)
+    <body = body (int64 i, bool c, float[?] v) => (bool d, float[?] w, float s) {
     f = Cast<to=1>(i)  e = Add(x, f)  w = Concat<axis=0>(v, e)
     s = ReduceSumSquare<keepdims=0>(w)  d = Less(s, limit) }>
 }"""
@@ -35,15 +36,18 @@ def test_the_branch_not_taken_may_be_invalid():
 
 def test_scan_in_reverse_along_another_axis():
     graph = """(float[H] s, float[H,W] x) => (t, y) {
-      t, y = Scan(s, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[1],
-        body = body (float[H] a, float[H] b) => (float[H] c, float[H] d) { c = Add(a, b) d = Mul(c, b) }> }"""
+      t, y = Scan(s, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
+        scan_output_axes=[1],
+        body = body (float[H] a, float[H] b) => (float[H] c, float[H] d)
+        { c = Add(a, b) d = Mul(c, b) }> }"""
     assert_matches(model(graph))
 
 
 def test_a_sequence_built_by_a_loop():
     graph = """(int64 n, float[W] x) => (y) <bool go={1}> {
       e = SequenceEmpty<dtype=1>()
-      s = Loop(n, go, e) <body = body (int64 i, bool c, seq(float[W]) a) => (bool d, seq(float[W]) b) {
+      s = Loop(n, go, e)
+        <body = body (int64 i, bool c, seq(float[W]) a) => (bool d, seq(float[W]) b) {
         f = Cast<to=1>(i)  m = Mul(x, f)  b = SequenceInsert(a, m)  d = Identity(c) }>
       y = ConcatFromSequence<axis=1, new_axis=1>(s) }"""
     assert_matches(model(graph), n=5)

@@ -71,7 +71,8 @@ def test_where_broadcasts_all_three(c, a, b):
 
 def test_where_on_a_run_time_expand():
     proto = model(
-        "(bool[H,1] c, float[W] a, float b, int64[3] s) => (y) { e = Expand(b, s) y = Where(c, a, e) }"
+        "(bool[H,1] c, float[W] a, float b, int64[3] s) => (y) { e = Expand(b, s) y = "
+        "Where(c, a, e) }"
     )
     assert_matches(proto, s=[3, 1, 7])
 
@@ -132,5 +133,8 @@ def test_batch_norm_scales_the_channel_axis(shape):
 @pytest.mark.parametrize("outputs", ["y", "y, c"])
 def test_batch_norm_after_a_convolution(outputs):
     channel = {name: np.abs(values(5, seed=seed)) for seed, name in enumerate("gbmv")}
-    graph = f"(float[N,3,H,W] x) => ({outputs}) {{ c = Conv(x, w) y = BatchNormalization(c, g, b, m, v) }}"
+    graph = (
+        f"(float[N,3,H,W] x) => ({outputs}) "
+        f"{{ c = Conv(x, w) y = BatchNormalization(c, g, b, m, v) }}"
+    )
     assert_matches(model(graph, w=values(5, 3, 2, 3), **channel))

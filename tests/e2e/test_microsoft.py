@@ -119,7 +119,10 @@ def test_group_query_attention(options, past, new, last):
             f"int32[{batch}] n, int32 t",
         ]
     )
-    call = f"GroupQueryAttention<num_heads=4, kv_num_heads=2{options}>(q, k, v, p, r, n, t{', cos, sin' * ('rotary' in options)})"
+    call = (
+        f"GroupQueryAttention<num_heads=4, kv_num_heads=2{options}>(q, k, v, p, r, n, "
+        f"t{', cos, sin' * ('rotary' in options)})"
+    )
     check(
         inputs,
         call,

@@ -29,11 +29,13 @@ IMAGE = "float[N,64,29,31] x"
 GRAPHS = {
     "convolutions": (
         IMAGE,
-        "a = Conv<pads=[1,1,1,1]>(x, w3) b = Relu(a) c = Conv<group=67, strides=[2,2]>(b, wd) y = Conv(c, w1)",
+        "a = Conv<pads=[1,1,1,1]>(x, w3) b = Relu(a) c = Conv<group=67, strides=[2,2]>(b, "
+        "wd) y = Conv(c, w1)",
     ),
     "grouped": (
         IMAGE,
-        "a = Conv<group=2, dilations=[2,1]>(x, wg) y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(a)",
+        "a = Conv<group=2, dilations=[2,1]>(x, wg) y = MaxPool<kernel_shape=[3,3], "
+        "strides=[2,2]>(a)",
     ),
     "transposed": (
         IMAGE,

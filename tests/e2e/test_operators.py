@@ -58,7 +58,8 @@ def test_against_onnxruntime(opset, inputs, call):
 
 def test_max_roi_pool():
     proto = model(
-        f"({IMAGE}, float[C,5] r) => (y) {{ y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, r) }}"
+        f"({IMAGE}, float[C,5] r) => (y) "
+        f"{{ y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, r) }}"
     )
     assert_matches(proto, r=[[0, 0, 0, 12, 8], [1, 3, 1, 9, 7], [1, 20, 20, 30, 30]])
 
@@ -96,7 +97,10 @@ def test_exact_values(dtype, call, a, b, expected, folded):
 
 
 def test_the_simplifier_keeps_special_values():
-    body = "<float zero={0}> { p = Mul(x, zero) q = Add(x, zero) i = Cast<to=10>(x) r = Cast<to=1>(i) }"
+    body = (
+        "<float zero={0}> { p = Mul(x, zero) q = Add(x, zero) i = Cast<to=10>(x) r = "
+        "Cast<to=1>(i) }"
+    )
     x = np.float32([np.inf, -0.0, 1.0001])
     p, q, r = onnx_lower.compile(model(f"(float[3] x) => (p, q, r) {body}")).run({"x": x})
     assert np.isnan(p[0]) and not np.signbit(q[1]) and r[2] == 1
@@ -110,7 +114,10 @@ def test_axes_known_only_at_run_time(axes):
 
 
 def test_an_empty_tensor_takes_any_empty_shape():
-    body = "{ n = Shape<end=1>(x) r = Shape(like) s = Concat<axis=0>(n, r) y = Reshape<allowzero=1>(x, s) }"
+    body = (
+        "{ n = Shape<end=1>(x) r = Shape(like) s = Concat<axis=0>(n, r) y = "
+        "Reshape<allowzero=1>(x, s) }"
+    )
     assert_matches(model(f"(float[zero,H,2] x, float[W,C] like) => (y) {body}"))
 
 

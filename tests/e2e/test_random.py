@@ -23,7 +23,7 @@ def test_normal(engine):
 
 def test_uniform(engine):
     (y,) = draw(engine, "y = RandomUniformLike<low=-1.0, high=4.0, seed=1.0>(x)")
-    assert -1 <= y.min() and y.max() < 4
+    assert y.min() >= -1 and y.max() < 4
     assert np.abs(np.histogram(y, 5, (-1, 4))[0] - 20_000).max() < 800
 
 

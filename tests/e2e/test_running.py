@@ -55,7 +55,10 @@ def test_bad_data_names_the_node(engine, inputs, call, given):
 
 
 def test_results_belong_to_the_caller(engine):
-    graph = "(float[H,W] x) => (a, b, c, d, d) { a = Identity(x) b = Transpose(x) c = Identity(w) d = Relu(x) }"
+    graph = (
+        "(float[H,W] x) => (a, b, c, d, d) { a = Identity(x) b = Transpose(x) c = Identity(w) d "
+        "= Relu(x) }"
+    )
     program, x = onnx_lower.compile(model(graph, w=A), engine), values(300, 200)
     expected = [x.copy(), x.T.copy(), A.copy(), np.maximum(x, 0), np.maximum(x, 0)]
     held = program.run({"x": x})

@@ -297,7 +297,9 @@ def scatter(g):
 @family()
 def search(g):
     name = g.pick(["TopK", "ArgMax", "ArgMin", "NonZero", "Hardmax", "Trilu", "Unique", "Compress"])
-    x = g.operand(name, NUMBERS, ranks=[1] if name == "Unique" else [2, 3], empty=False)
+    # onnxruntime has Hardmax only in float32, and onnx.reference ignores its meaning before 13.
+    types = ["float32"] if name == "Hardmax" else NUMBERS
+    x = g.operand(name, types, ranks=[1] if name == "Unique" else [2, 3], empty=False)
     axis = g.axis(x)
     count, extra = (
         g.number(1, g.shape(x)[axis]),
