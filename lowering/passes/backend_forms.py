@@ -117,8 +117,13 @@ def _average_pool(
     return (x.widen().sum(range(2, x.rank), keep=True) / product(x.shape[2:])).to(x.dtype)
 
 
-def _integer_power(result: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
-    power = exponent.scalar() if dtypes.is_integer(x.dtype) and exponent.rank <= x.rank else None
+def _power(result: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
+    """IREE gives NaN for 0 to the power 0, and torch-mlir has no powers of integers."""
+    if dtypes.is_float(x.dtype):
+        if exponent.value is not None and exponent.value.all():
+            return None
+        return where(exponent.eq(0), 1, op("aten.pow.Tensor_Tensor", x, exponent))
+    power = exponent.scalar() if exponent.rank <= x.rank else None
     return reduce(Tensor.__mul__, [x] * power) if power and 0 < power <= 8 else None
 
 
@@ -210,7 +215,7 @@ _FORMS: Rewrites = {
     },
     "aten.sign": _sign,
     "aten.layer_norm": _layer_norm,
-    "aten.pow.Tensor_Tensor": _integer_power,
+    "aten.pow.Tensor_Tensor": _power,
     "aten.matmul": _matmul,
     "aten.convolution": _convolution,
     "aten.index.Tensor_hacked_twin": _index,

@@ -35,6 +35,7 @@ FAMILIES = {
         "a = Gather<axis=1>(x, i) y = Flatten<axis=2>(a)",
     ),
     "reductions": (IMAGE, "<int64[2] r2={0,2}>", "a = ReduceL2(x, r2) y = ArgMax<axis=1>(a)"),
+    "powers": ("float[H] x", "", "z = Sub(x, x) y = Pow(z, z)"),
     "matrices": ("float[N,H,W] a, float[W,L] b", "", "y = MatMul(a, b)"),
     "convolution": (
         IMAGE,
