@@ -6,7 +6,7 @@ from onnx_lower.lowering.graph import Graph
 from onnx_lower.lowering.passes.whole_ops import recognise_whole_ops
 from onnx_lower.native.kernel import compile_kernels
 from onnx_lower.native.partition import Partitioner
-from onnx_lower.native.patterns import use_quantized_kernels
+from onnx_lower.native.patterns import use_native_forms
 from onnx_lower.native.segment import Runtime
 from onnx_lower.native.target import current_target
 from onnx_lower.native.threads import shared_pool, usable_cores
@@ -17,7 +17,7 @@ from onnx_lower.profile import Profile
 def use_native_kernels(graph: Graph, threads: int | None, profile: Profile | None) -> None:
     target = current_target()
     recognise_whole_ops(graph)  # text has its layer norms in pieces
-    use_quantized_kernels(graph)
+    use_native_forms(graph)
     precompute(graph)
     partitioner = Partitioner(
         graph, target, Runtime(shared_pool(target, threads or usable_cores()), profile)

@@ -1,7 +1,8 @@
-"""Finds products on quantized data, which have kernels of their own."""
+"""Rewrites ops into forms that have native kernels: quantized products, and float64 pooling."""
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from onnx_lower.precompute import plain_arguments
 
 _MIN_QUANTIZED = 1 << 14  # elements; a smaller matrix stays in the cache as floats
 _DEPTH = 12
+_MAX_SLICES = 7
 
 
 def _value(x: Any, depth: int = _DEPTH) -> Array | None:
@@ -137,5 +139,18 @@ def _convolution(
     )
 
 
-def use_quantized_kernels(graph: Graph) -> None:
-    rewrite(graph, {"aten.matmul": _matmul, "aten.convolution": _convolution}, folds=False)
+def _max_pool(result: Tensor, x: Tensor, *window: Any) -> Tensor | None:
+    """The window kernels hold float32, but the loop generator can take maxima of slices."""
+    kernel, strides, pads, dilations = window
+    if x.dtype != dtypes.F64 or max(kernel) > _MAX_SLICES:
+        return None
+    x = x.pad(list(zip(pads, pads)), -np.inf)
+    for axis, (width, step, gap) in enumerate(zip(kernel, strides, dilations), 2):
+        starts, span = range(0, width * gap, gap), (result.shape[axis] - 1) * step + 1
+        x = reduce(Tensor.maximum, [x.slice(axis, at, at + span, step) for at in starts])
+    return x
+
+
+def use_native_forms(graph: Graph) -> None:
+    pools = dict.fromkeys(["aten.max_pool2d", "aten.max_pool3d"], _max_pool)
+    rewrite(graph, {"aten.matmul": _matmul, "aten.convolution": _convolution, **pools}, folds=False)

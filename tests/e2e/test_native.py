@@ -46,6 +46,10 @@ GRAPHS = {
         "uint8[N,5,61,67] x",
         "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)",
     ),
+    "pooling doubles": (
+        "double[N,5,61,67] x",
+        "y = MaxPool<kernel_shape=[3,2], strides=[2,3], pads=[1,0,1,0], dilations=[1,2]>(x)",
+    ),
     "dense": (
         "float[N,53,131] x",
         "a = MatMul(x, m) b = Add(a, g) c = Gelu(b) y = LayerNormalization(c, g, g)",
