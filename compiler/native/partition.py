@@ -84,12 +84,8 @@ class Partitioner:
             x: Lazy.reading(Buffer(product(x.shape), x.dtype, external=index), x.dtype, x.shape)
             for index, x in enumerate([*inputs, *results])
         }
-        used = {
-            s: None
-            for node in nodes
-            for size in terms_in((node.args, node.results))
-            for s in symbols(size)
-        }
+        sizes = {size: None for node in nodes for size in terms_in((node.args, node.results))}
+        used = {symbol: None for size in sizes for symbol in symbols(size)}
         guards, schedule, roots = Guards(nodes), Schedule(self.target), _roots(nodes, set(results))
         lazies = {x: arrays[x] for x in inputs}
 
@@ -128,6 +124,7 @@ class Partitioner:
                 len(inputs),
                 [(y.shape, y.dtype) for y in results],
                 list(used),
+                list(sizes),
                 guards,
             )
         )

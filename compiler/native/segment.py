@@ -77,6 +77,7 @@ class Segment:
         inputs: int,
         results: Sequence[tuple[Sequence[Size], DType]],
         symbols: Sequence[Symbol],
+        sizes: Sequence[Term],
         guards: Guards,
     ) -> None:
         self.runtime, self.schedule, self.inputs, self.results, self.guards = (
@@ -87,6 +88,8 @@ class Segment:
             guards,
         )
         self._places = {symbol.key: f"s[{index}]" for index, symbol in enumerate(symbols)}
+        listed = "".join(f"{self._python(size)}, " for size in sizes)
+        self._sizes = eval(f"lambda s: ({listed})")  # only numbers and operators
         self._compiled: dict[Term, Callable[..., int]] = {}
         self._layouts: dict[tuple[int, ...], _Layout] = {}
         self._recyclers = [Recycler() for _ in results]
@@ -112,6 +115,9 @@ class Segment:
             call.kernel for command in self.schedule.commands for call in calls_in(command.call)
         )
 
+    def _python(self, size: Term) -> str:
+        return as_python(size, lambda symbol: self._places[symbol.key])
+
     def _evaluator(self, key: tuple[int, ...], values: dict[Any, int]) -> Callable[[Size], int]:
         def value(size: Size) -> int:
             if type(size) is int:
@@ -119,8 +125,7 @@ class Segment:
             assert isinstance(size, Term)
             if size.key not in values:
                 if size not in self._compiled:
-                    source = as_python(size, lambda symbol: self._places[symbol.key])
-                    self._compiled[size] = eval(f"lambda s: {source}")  # only numbers and operators
+                    self._compiled[size] = eval(f"lambda s: {self._python(size)}")
                 values[size.key] = self._compiled[size](key)
             return values[size.key]
 
@@ -192,16 +197,18 @@ class Segment:
             np.array(words, np.int64),
             threads > 1 and any(t["tasks"] > 1 for t in tilings),
         )
-        if len(self._layouts) >= _KEPT_LAYOUTS:
-            self._layouts = {}
-        layout = self._layouts[key] = _Layout(
-            table, table.ctypes.data, total, parallel, results, values
-        )
-        return layout
+        return _Layout(table, table.ctypes.data, total, parallel, results, values)
 
     def __call__(self, *args: Any) -> Any:
         key, runtime = args[self.inputs :], self.runtime
-        layout = self._layouts.get(key) or self._lay_out(key)
+        try:
+            sizes = self._sizes(key)  # these stay the same in a loop, where its number does not
+        except ZeroDivisionError:
+            sizes = None  # the guards will name the node
+        if (layout := self._layouts.get(sizes)) is None:
+            if len(self._layouts) >= _KEPT_LAYOUTS:
+                self._layouts = {}
+            layout = self._layouts[sizes] = self._lay_out(key)
         results = [make(shape, dtype) for make, shape, dtype in layout.results]
         arrays = [*map(np.ascontiguousarray, args[: self.inputs]), *results]
         packed = self._pack(0, runtime.arena(layout.arena_bytes), 0, 0, *map(id, arrays))

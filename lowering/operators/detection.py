@@ -63,6 +63,7 @@ def roi_align(
     centred = coordinate_transformation_mode == "half_pixel"
     starts, ends = (rois * spatial_scale - 0.5 * centred).chunks(2)
     lengths = ends - starts if centred else (ends - starts).maximum(1)
+    pixels = x.permute(0, 2, 3, 1).flatten(0, 2)  # so that each sample is one run of channels
 
     def pool(index: Size, _: Any) -> tuple[Truth, list[Any], list[Tensor]]:
         start, length, image = starts.at(0, index), lengths.at(0, index), images.at(0, index).item()
@@ -76,15 +77,14 @@ def roi_align(
         places = (rows * width).flatten(1).transpose().view(2 * rows.shape[1], 1, output_height, 1)
         places = places + columns.flatten(1).transpose().unsqueeze(1)
         shares = row_weights.flatten(1).transpose().view(*places.shape[:1], 1, output_height, 1)
-        terms = x.at(0, image).flatten(1).take(places, 1) * (
-            shares * weights.flatten(1).transpose().unsqueeze(1)
-        )
+        shares = shares * weights.flatten(1).transpose().unsqueeze(1)
+        terms = pixels.take(places + image * height * width) * shares.unsqueeze(4)
         samples = rows.shape[1] * columns.shape[1]
         if mode == "avg":
-            return True, [], [terms.sum([1, 2]) / maximum(samples, 1)]
-        return True, [], [where(constant(samples, I64) > 0, terms.max([1, 2]), 0)]
+            return True, [], [terms.sum([0, 1]) / maximum(samples, 1)]
+        return True, [], [where(constant(samples, I64) > 0, terms.max([0, 1]), 0)]
 
-    return scan(count, True, [], pool)[1][0]
+    return scan(count, True, [], pool)[1][0].permute(0, 3, 1, 2)
 
 
 def _bin_maxima(x: Tensor, axis: int, first: Tensor, last: Tensor, bins: int) -> Tensor:

@@ -10,6 +10,7 @@ import pytest
 
 import onnx_lower
 from onnx_lower.native import kernel, target
+from onnx_lower.native.segment import Segment
 from onnx_lower.native.threads import shared_pool
 from onnx_lower.profile import Profile
 from support import assert_same, feeds_for, model, onnxruntime, values
@@ -147,6 +148,16 @@ def test_a_new_size_compiles_nothing():
     for batch in 1, 7, 0:
         assert program.run({"x": values(batch, 53, 131)})[0].shape == (batch, 53, 77)
     assert len(kernel._kernels) == known
+
+
+def test_a_loop_lays_out_its_body_once(monkeypatch):
+    proto = model(
+        "(float[300,1,8] x) => (y) { y = RNN<hidden_size=8>(x, w, w) }", w=values(1, 8, 8) / 8
+    )
+    feeds, calls, lay_out = feeds_for(proto), [], Segment._lay_out
+    monkeypatch.setattr(Segment, "_lay_out", lambda *args: calls.append(args) or lay_out(*args))
+    assert_same(onnx_lower.compile(proto).run(feeds), onnxruntime(proto, feeds))
+    assert len(calls) < 10
 
 
 def test_one_program_from_many_threads():
