@@ -115,7 +115,7 @@ def lookup(x: Array, keys: Array) -> Array:
         return _each(lambda text: positions.get(text, len(keys)), x, I64)
     if not len(keys):
         return np.zeros(x.shape, I64)
-    if x.dtype == I64 and keys.min() >= 0 and keys.max() + 1 < x.size // 4:
+    if x.dtype == I64 and keys.min() >= 0 and keys.max() < x.size // 4 - 1:
         # Searching for each possible value once is quicker. Negative ones wrap, and are clipped.
         table = lookup(np.arange(keys.max() + 2), keys)
         return table.take(np.minimum(x.view(np.uint64), len(table) - 1).view(I64))

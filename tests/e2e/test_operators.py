@@ -56,8 +56,9 @@ def test_against_onnxruntime(opset, inputs, call):
     assert_matches(model(f"({inputs}) => (y) {{ y = {call} }}", opset))
 
 
-def test_a_label_encoder_on_many_values():
-    options = "keys_int64s=[9,0,4], values_int64s=[1,2,3], default_int64=7"
+@pytest.mark.parametrize("largest", [9, 2**63 - 1])
+def test_a_label_encoder_on_many_values(largest):
+    options = f"keys_int64s=[{largest},0,4], values_int64s=[1,2,3], default_int64=7"
     assert_matches(
         model(f"(int64[50,40] x) => (y) {{ y = ai.onnx.ml.LabelEncoder<{options}>(x) }}")
     )
