@@ -327,10 +327,6 @@ def any_of(conditions: Iterable[Truth]) -> Truth:
     return result
 
 
-def all_of(conditions: Iterable[Truth]) -> Truth:
-    return negate(any_of(map(negate, conditions)))
-
-
 def symbols(expression: object) -> tuple[Symbol, ...]:
     if not isinstance(expression, Expression):
         return ()

@@ -83,7 +83,7 @@ def _errors_along(search: Search, report: Report) -> list[int]:
     """Fills in the report's curve, and gives the nodes whose results differ."""
     cutter = search.cutter
     search.progress("running the system with every value as an output")
-    order = [index for index, node in cutter.nodes.items() if node.op_type != "Constant"]
+    order = cutter.computing()
     piece = cutter.piece(
         order, [name for index in order for name in cutter.nodes[index].output if name]
     )
@@ -197,10 +197,10 @@ def check(
     )
     if runner is None:
         report.verdict = "fault" if any(outputs.values()) else "agree"
-    elif any(outputs.values()):
-        _locate(
-            Search(cutter, SYSTEMS[system], runner, tolerance, progress), report, whole, results
-        )
+        return report
+    search = Search(cutter, SYSTEMS[system], runner, tolerance, progress)
+    if any(outputs.values()):
+        _locate(search, report, whole, results)
     elif trace:
-        _errors_along(Search(cutter, SYSTEMS[system], runner, tolerance, progress), report)
+        _errors_along(search, report)
     return report

@@ -70,6 +70,10 @@ class Cutter:
         }
         self.inputs = [value.name for value in graph.input if value.name not in self.weights]
 
+    def computing(self) -> list[int]:
+        """The nodes other than constants, in the order that they run."""
+        return [index for index, node in self.nodes.items() if node.op_type != "Constant"]
+
     def draws(self, node: onnx.NodeProto) -> bool:
         """Whether a node, or anything inside it, draws random numbers."""
         for inner in all_nodes([node]):

@@ -127,12 +127,10 @@ class Report:
             return {"name": origin.name, "op_type": origin.op_type, "index": int(origin.path)}
 
         return {
-            **{
-                "verdict": self.verdict,
-                "system": self.system,
-                "reference": self.reference,
-                "inputs": self.inputs,
-            },
+            "verdict": self.verdict,
+            "system": self.system,
+            "reference": self.reference,
+            "inputs": self.inputs,
             "outputs": {name: difference(found) for name, found in self.outputs.items()},
             "unchecked": list(map(node, self.unchecked)),
             "fault": self.fault

@@ -117,7 +117,7 @@ class Search:
 
     def smallest_faulty_group(self, whole_is_faulty: bool) -> Sequence[int] | None:
         """Fusion and folding join neighbours, so overlapping stretches of the graph are tried."""
-        order = [index for index, node in self.cutter.nodes.items() if node.op_type != "Constant"]
+        order = self.cutter.computing()
         for start in range(0, max(len(order) - _WINDOW // 2, 1), _WINDOW // 2):
             self.progress(f"running groups of nodes: {start} of {len(order)}")
             window = order[start : start + _WINDOW]

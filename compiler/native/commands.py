@@ -84,10 +84,11 @@ class Schedule:
         kernel: Kernel,
         tiling: Callable[..., Mapping[str, int]],
         sizes: tuple[Size, ...],
+        only_if: Buffer | None = None,
+        /,
         **arguments: Any,
     ) -> None:
-        """With `only_if`, a buffer, the kernel runs only when that holds a flag that is set."""
-        only_if = arguments.pop("only_if", None)
+        """With `only_if`, the kernel runs only when that buffer holds a flag that is set."""
         self.commands.append(Command(Call(kernel, arguments), tiling, sizes, self.origin, only_if))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from onnx_lower.dialects.sizes import Size, product
+from onnx_lower.dialects.sizes import Size, ceil_div, product
 from onnx_lower.native.assembly import Value, Variable
 from onnx_lower.native.commands import Buffer, Call, Pointer, Schedule, blocks, numbered, rounded_up
 from onnx_lower.native.kernel import KernelCode, task
@@ -168,7 +168,7 @@ class Product(NamedTuple):
                 tile.width,
                 int(self.weight_bits < 32),
             ),
-            only_if=only_if,
+            only_if,
             **numbered(size=sizes, stride=strides),
             **(self.taps.arguments if self.taps else {}),
             **self.right,
@@ -177,7 +177,7 @@ class Product(NamedTuple):
             columns=self.columns,
             depth=self.depth,
             taps=product(kernel),
-            right_step=(self.columns + tile.width - 1) // tile.width,
+            right_step=ceil_div(self.columns, tile.width),
             left_step=self.depth if self.groups else 0,
             row_step=0 if self.groups else self.rows,
             column_step=self.columns if self.groups else 0,

@@ -53,8 +53,8 @@ def _multiply(
 
 def matmul(schedule: Schedule, shape: Shape, a: Lazy, b: Lazy) -> Lazy:
     """Both have at least two axes. Gives float32."""
-    tile, (*batch, _depth, _columns) = tile_for(schedule.target, shape[-1]), b.shape
-    if not same(product(batch), 1):
+    tile = tile_for(schedule.target, shape[-1])
+    if not same(product(b.shape[:-2]), 1):
         a, b = (storing.expand(schedule, x, (*shape[:-2], *x.shape[-2:])) for x in (a, b))
     if (weights := storing.constant_value(b)) is not None:
         matrices = weights.reshape(-1, *weights.shape[-2:])

@@ -117,7 +117,7 @@ def _power(site: Site, x: Lazy, exponent: Any) -> Lazy:
     return reduce(partial(site.apply, "aten.mul.Tensor"), [x] * int(power.item()))
 
 
-_rule("aten.full", lambda *_: True, inlines=True)(
+_rule("aten.full", inlines=True)(
     lambda site, sizes, value, dtype: storing.expand(
         site.schedule, storing.scalar(value, dtype), site.shape
     )
@@ -336,18 +336,12 @@ def _convolves(
     return _single(x) and None not in w.static_shape and usable
 
 
-for _name, _exact in ("aten.convolution", False), ("native.exact_convolution", True):
-    _rule(_name, _convolves)(
-        partial(
-            lambda exact, site, *args: convolutions.convolution(
-                site.schedule,
-                site.shape,
-                *args,
-                exact=exact,  # type: ignore[misc]
-            ),
-            _exact,
-        )
-    )
+def _convolution(site: Site, *args: Any, **options: Any) -> Lazy:
+    return convolutions.convolution(site.schedule, site.shape, *args, **options)
+
+
+_rule("aten.convolution", _convolves)(_convolution)
+_rule("native.exact_convolution", _convolves)(partial(_convolution, exact=True))
 
 
 def _pools(x: Tensor, kernel: Sequence[int], *_: Any) -> bool:

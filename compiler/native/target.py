@@ -47,9 +47,6 @@ class Target:
         return self.has("f16c") or self.is_arm
 
 
-NEON = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
-
-
 @cache
 def _host() -> Target:
     llvm.initialize_native_target()

@@ -20,7 +20,6 @@ from onnx_lower.native.kernel import (
     ARENA,
     FAULT_SITE,
     FIRST_ARRAY,
-    Kernel,
     KernelCode,
     compile_kernels,
     kernel,
@@ -131,10 +130,6 @@ def _runner(f: KernelCode) -> None:
             _share_out(f, pool, [code, own, bases, _word(command, SCRATCH_BYTES)], tasks)
 
 
-def runtime_kernels(target: Target) -> list[Kernel]:
-    return [_runner(target), _worker(target)]
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -144,7 +139,7 @@ class Pool:
 
     def __init__(self, target: Target, threads: int) -> None:
         self.threads = threads
-        runner, worker = kernels = runtime_kernels(target)
+        runner, worker = kernels = _runner(target), _worker(target)
         compile_kernels(kernels, target)
         words = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
         self.run_alone = ctypes.CFUNCTYPE(None, *words)(runner.address)

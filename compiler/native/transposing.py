@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from onnx_lower.native.assembly import BYTES, Value
 from onnx_lower.native.commands import TASK_ELEMENTS, blocks
 from onnx_lower.native.kernel import KernelCode, task
+from onnx_lower.native.memory import LINE
 
 _TILE_BYTES = 1 << 15
-_LINE = 64
 
 
 def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
@@ -26,7 +26,7 @@ def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
 
 
 def _tile_shape(element_bytes: int) -> tuple[int, int]:
-    height = (8 if element_bytes >= 4 else 2) * _LINE // element_bytes
+    height = (8 if element_bytes >= 4 else 2) * LINE // element_bytes
     return height, _TILE_BYTES // element_bytes // height
 
 

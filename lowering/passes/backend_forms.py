@@ -18,6 +18,7 @@ from onnx_lower.lowering.context import op
 from onnx_lower.lowering.functions import where
 from onnx_lower.lowering.graph import Graph
 from onnx_lower.lowering.passes import shape_forms
+from onnx_lower.lowering.passes.decomposition import mean_pieces
 from onnx_lower.lowering.passes.loop_forms import respell_loops
 from onnx_lower.lowering.passes.simplify import same_shape
 from onnx_lower.lowering.rewriting import Rewrites, rewrite
@@ -114,7 +115,7 @@ def _average_pool(
     x = x.pad(list(zip(pads, pads))) if counts_pads else x
     for axis, (width, pad) in enumerate(zip(kernel, pads), 2):
         x = x.slice(axis, 0, width if counts_pads else width - pad)
-    return (x.widen().sum(range(2, x.rank), keep=True) / product(x.shape[2:])).to(x.dtype)
+    return mean_pieces(result, x, range(2, x.rank), keep=True)
 
 
 def _power(result: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:

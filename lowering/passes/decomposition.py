@@ -39,7 +39,7 @@ def _attention_pieces(
     return (scores.softmax() @ v.widen()).to(q.dtype)
 
 
-def _mean_pieces(_: Tensor, x: Tensor, axes: Sequence[int], keep: bool, *rest: Any) -> Tensor:
+def mean_pieces(_: Tensor, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return (x.widen().sum(axes, keep) / product(x.shape[axis] for axis in axes)).to(x.dtype)
 
 
@@ -51,7 +51,7 @@ def _decompose(graph: Graph, *rounds: Rewrites) -> None:
 
 def decompose_norms(graph: Graph) -> None:
     """torch-mlir's linalg pipeline takes neither layer norms nor means."""
-    _decompose(graph, {"aten.layer_norm": _layer_norm_pieces}, {"aten.mean.dim": _mean_pieces})
+    _decompose(graph, {"aten.layer_norm": _layer_norm_pieces}, {"aten.mean.dim": mean_pieces})
 
 
 def decompose_whole_ops(graph: Graph) -> None:

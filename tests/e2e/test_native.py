@@ -95,7 +95,7 @@ def test_kernels_on_each_target(name, width, monkeypatch):
 @pytest.mark.parametrize(
     "other",
     [
-        target.NEON,
+        target.Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
         target.Target(
             "x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+f16c,+avx512f,+avx512bw"
         ),
