@@ -11,13 +11,13 @@ from onnx_lower.lowering import Tensor, lowers, op, require, where, zeros
 from onnx_lower.lowering.broadcasting import expand
 
 
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     mean = x.mean(axes, keep=True)
     return mean, ((x - mean) * (x - mean)).mean(axes, keep=True)
 
 
 def standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    mean, variance = _moments(x, axes)
+    mean, variance = moments(x, axes)
     return (x - mean) / (variance + epsilon).sqrt()
 
 
@@ -53,7 +53,7 @@ def batch_norm(
     scale, bias, *stored = given
     statistics, running = stored, []
     if training_mode or (opset < 14 and output_count > 1):
-        statistics = list(_moments(x, [0, *range(2, x.rank)] if spatial else [0]))
+        statistics = list(moments(x, [0, *range(2, x.rank)] if spatial else [0]))
         blended = [old * momentum + new * (1 - momentum) for old, new in zip(stored, statistics)]
         running = [value.view(*mean.shape).to(mean.dtype) for value in blended + statistics]
     y = (x - statistics[0]) * (scale / (statistics[1] + epsilon).sqrt()) + bias
@@ -108,7 +108,7 @@ def layer_norm_node(
     y = layer_norm(x, scale, bias, axis, epsilon)
     if output_count == 1:
         return [y]
-    mean, variance = _moments(x.widen(), range(x.axis(axis), x.rank))
+    mean, variance = moments(x.widen(), range(x.axis(axis), x.rank))
     return [
         y,
         *(
@@ -135,7 +135,7 @@ def rms_norm(
 
 @lowers("MeanVarianceNormalization", widen=True)
 def mean_variance_norm(x: Tensor, *, axes: Sequence[int], epsilon: float = 1e-9) -> Tensor:
-    mean, variance = _moments(x, axes or range(x.rank))
+    mean, variance = moments(x, axes or range(x.rank))
     return (x - mean) / (variance.sqrt() + epsilon)
 
 
