@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 import onnx_lower
-from onnx_lower.describe import time_calls
+from onnx_lower.data.describe import time_calls
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # OpenVINO then uses a silent stub

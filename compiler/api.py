@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -11,17 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.onnx.ops import OPSETS
-from onnx_lower.dialects.signature import inputs_of, main_function, retype_inputs
-from onnx_lower.dialects.types import innermost
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
-from onnx_lower.importer.inputs import Surgery, pinned
-from onnx_lower.lowering.walk import LoweringError, unsupported_nodes
+from onnx_lower.importer.inputs import Surgery
 from onnx_lower.pipeline import compiling, lower_imported
 
 if TYPE_CHECKING:
     from onnx_lower.profile import Profile
-    from onnx_lower.program import Engine, Program, Shapes
+    from onnx_lower.running.program import Engine, Program
 
 Dims: TypeAlias = Mapping[str, int] | None
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]] | None
@@ -80,36 +79,30 @@ def compile(
 
     `threads` is for the native engine; by default it uses every core that the process may use.
     """
-    from onnx_lower.program import PlannedProgram, RankedOnDemand
-
     if engine not in ("native", "interpreter"):
         raise Error(f"the engine must be native or interpreter, not {engine!r}")
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 1024):
         raise Error(f"threads must be a number from 1 to 1024, not {threads!r}")
 
-    def with_ranks(ranks: Shapes) -> Program:
-        with compiling():
-            ranked = retype_inputs(module, pinned(inputs, Surgery(shapes=ranks)))
-            return PlannedProgram(
-                lower_imported(ranked, whole_ops=True), engine, threads, profile, owned=False
-            )
-
     with compiling():
-        module = _module(model, dims, shapes, outputs)
-        inputs = inputs_of(main_function(module))
-        if OPSETS in module.attributes and any(innermost(x.type).shape is None for x in inputs):
-            if problems := unsupported_nodes(module):
-                raise LoweringError(problems)
-            return RankedOnDemand(module, with_ranks)
-        module = lower_imported(module, whole_ops=True) if OPSETS in module.attributes else module
-        return PlannedProgram(module, engine, threads, profile, owned=module is not model)
+        from onnx_lower.running.program import Program
+        from onnx_lower.running.source import Source
+
+        # Whatever the caller could change later is copied or pinned down now.
+        if isinstance(model, ModuleOp):
+            model = model.clone()
+        elif isinstance(model, str | os.PathLike):
+            model = Path(model).absolute() if os.path.isfile(model) else model
+        read = partial(_module, model, *copy.deepcopy((dims, shapes, outputs)))
+        rereads = isinstance(model, bytes) or (isinstance(model, Path) and model.is_file())
+        return Program(Source(read, rereads), engine, threads, profile)
 
 
 def load(path: str | os.PathLike[str]) -> ModuleOp:
     """Reads a .mlir file of either dialect, with the weights file that it names, if any."""
-    from onnx_lower.text.parsing import load_module
-
     with compiling():
+        from onnx_lower.text.parsing import load_module
+
         return load_module(Path(path))
 
 
@@ -117,7 +110,7 @@ def save(
     module: ModuleOp, path: str | os.PathLike[str], weights: str | os.PathLike[str] = "inline"
 ) -> None:
     """Writes a module as text. `weights` is "inline", "elide" or a .safetensors path."""
-    from onnx_lower.text.saving import save_module
-
     with compiling():
+        from onnx_lower.text.saving import save_module
+
         save_module(module, Path(path), os.fspath(weights))

@@ -11,7 +11,7 @@ from onnx.backend import base
 
 from onnx_lower.api import compile
 from onnx_lower.dialects.errors import Error
-from onnx_lower.program import Program
+from onnx_lower.running.program import Program
 
 
 class Prepared(base.BackendRep):

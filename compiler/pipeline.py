@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
+from onnx_lower import COMPILER_LOCK
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.signature import inputs_of, main_function
 from onnx_lower.dialects.types import TensorType
@@ -25,37 +26,44 @@ Observer: TypeAlias = Callable[[str, Graph], None]
 @contextmanager
 def compiling() -> Iterator[None]:
     """Pauses the garbage collector, whose scans of a growing module take quadratic time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    except RecursionError:
-        raise Error("the model nests too deeply") from None
-    except MemoryError:
-        raise Error("there is not enough memory for this model") from None
-    finally:
-        if enabled:
-            gc.enable()
+    with COMPILER_LOCK:
+        enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        except RecursionError:
+            raise Error("the model nests too deeply") from None
+        except MemoryError:
+            raise Error("there is not enough memory for this model") from None
+        finally:
+            if enabled:
+                gc.enable()
 
 
-def lower_imported(
-    module: ModuleOp, observe: Observer = lambda name, graph: None, whole_ops: bool = False
-) -> ModuleOp:
+def lowered_graph(
+    module: ModuleOp,
+    observe: Observer = lambda name, graph: None,
+    whole_ops: bool = False,
+    declared_ranks: bool = True,
+) -> Graph:
     main = main_function(module)
     for declared, argument in zip(inputs_of(main), main.args):
-        if (
-            isinstance(declared.type, TensorType)
-            and declared.type.shape is None
-            and argument.first_use
-        ):
+        is_unranked = isinstance(declared.type, TensorType) and declared.type.shape is None
+        if is_unranked and argument.first_use:
             raise Error(
                 f"input {quoted(declared.name)} has no declared shape; give one with --shape"
             )
-    graph = lower_module(module, RULES)
+    graph = lower_module(module, RULES, declared_ranks)
     observe(CONVERT, graph)
     for name, change in (
         PIPELINE | ({} if whole_ops else {DECOMPOSE_NORMS: decompose_norms})
     ).items():
         change(graph)
         observe(name, graph)
-    return to_module(graph)
+    return graph
+
+
+def lower_imported(
+    module: ModuleOp, observe: Observer = lambda name, graph: None, whole_ops: bool = False
+) -> ModuleOp:
+    return to_module(lowered_graph(module, observe, whole_ops))

@@ -14,7 +14,14 @@ from onnx_lower.dialects.onnx.ops import InitializerOp, NodeOp, NoValueOp
 from onnx_lower.dialects.plain_attributes import values_of
 from onnx_lower.dialects.signature import inputs_of, main_function, output_names
 from onnx_lower.dialects.torch.syntax import RecordOperation
-from onnx_lower.dialects.types import ListType, OptionalType, TensorType, TorchType
+from onnx_lower.dialects.types import (
+    ListType,
+    MapType,
+    OptionalType,
+    TensorType,
+    TorchType,
+    innermost,
+)
 from onnx_lower.lowering.walk import LoweringError, module_opsets, unsupported_nodes
 from onnx_lower.pipeline import lower_imported
 
@@ -29,6 +36,8 @@ def type_text(of: TorchType, dims: tuple[str, ...] = ()) -> str:
             f"{'sequence of' if isinstance(of, ListType) else 'optional'} "
             f"{type_text(of.data, dims)}"
         )
+    if isinstance(of, MapType):
+        return f"map from {dtypes.name_of(of.key_dtype)} to {dtypes.name_of(innermost(of).dtype)}"
     assert isinstance(of, TensorType)
     names = [*map(_bare, dims), *[""] * len(of.shape or ())]
     sizes = ", ".join(

@@ -16,12 +16,31 @@ from onnx_lower.dialects.types import TorchType, as_written, innermost, with_sha
 FORMAT_VERSION = 1
 DROPPED_INPUTS = "onnx.dropped_inputs"  # on the module: inputs that a cut model no longer needs
 _FORMAT, _NAME, _DIMS, _ELEMENT = "onnx_lower.format", "onnx.name", "onnx.dims", "onnx.element"
+_RANK, _KEYS = "onnx.rank", "onnx.keys"
 
 
 class Input(NamedTuple):
     name: str
     type: TorchType
     dims: tuple[str, ...] = ()  # a name for each axis; an empty one names nothing
+
+
+class Output(NamedTuple):
+    name: str
+    rank: int | None = None  # as the model declares it, until it is lowered
+    keys: tuple[int | str, ...] = ()  # with these, each row of the matrix is a dictionary
+
+
+def _output_attributes(output: Output) -> DictionaryAttr:
+    attributes: dict[str, Attribute] = {_NAME: text_attribute(output.name)}
+    if output.rank is not None:
+        attributes[_RANK] = IntegerAttr(output.rank, i64)
+    if output.keys:
+        attributes[_KEYS] = ArrayAttr(
+            IntegerAttr(key, i64) if isinstance(key, int) else text_attribute(key)
+            for key in output.keys
+        )
+    return DictionaryAttr(attributes)
 
 
 def _input_attributes(declared: Input) -> DictionaryAttr:
@@ -44,18 +63,17 @@ def entry_block(inputs: Sequence[Input]) -> Block:
 def build_module(
     body: Block,
     inputs: Sequence[Input],
-    names: Sequence[str],
+    outputs: Sequence[Output],
     results: Sequence[SSAValue],
     attributes: Mapping[str, Attribute] | None = None,
 ) -> ModuleOp:
     body.add_op(ReturnOp.create(operands=results))
-    outputs = [DictionaryAttr({_NAME: text_attribute(name)}) for name in names]
     main = FuncOp(
         "main",
         (body.arg_types, [result.type for result in results]),
         Region(body),
         arg_attrs=ArrayAttr(map(_input_attributes, inputs)) if inputs else None,
-        res_attrs=ArrayAttr(outputs) if outputs else None,
+        res_attrs=ArrayAttr(map(_output_attributes, outputs)) if outputs else None,
     )
     return ModuleOp([main], {_FORMAT: IntegerAttr(FORMAT_VERSION, i64), **(attributes or {})})
 
@@ -94,9 +112,32 @@ def inputs_of(function: FuncOp) -> list[Input]:
     return inputs
 
 
-def output_names(function: FuncOp) -> list[str]:
+def outputs_of(function: FuncOp) -> list[Output]:
+    outputs = []
     entries = _entries(function.res_attrs, len(function.function_type.outputs))
-    return [text_of(e[_NAME]) if _NAME in e else f"output{i}" for i, e in enumerate(entries)]
+    for index, entry in enumerate(entries):
+        rank, keys = entry.get(_RANK), entry.get(_KEYS)
+        outputs.append(
+            Output(
+                text_of(entry[_NAME]) if _NAME in entry else f"output{index}",
+                rank.value.data if isinstance(rank, IntegerAttr) else None,
+                tuple(map(_key, keys.data)) if isinstance(keys, ArrayAttr) else (),
+            )
+        )
+    return outputs
+
+
+def _key(attribute: Attribute) -> int | str:
+    return attribute.value.data if isinstance(attribute, IntegerAttr) else text_of(attribute)
+
+
+def output_names(function: FuncOp) -> list[str]:
+    return [output.name for output in outputs_of(function)]
+
+
+def dropped_inputs(module: ModuleOp) -> list[str]:
+    names = module.attributes.get(DROPPED_INPUTS)
+    return list(map(text_of, names)) if isinstance(names, ArrayAttr) else []
 
 
 def replace_contents(module: ModuleOp, replacement: ModuleOp) -> None:
@@ -105,13 +146,3 @@ def replace_contents(module: ModuleOp, replacement: ModuleOp) -> None:
     replacement.body.block.detach_op(main)
     module.body.block.add_op(main)
     module.attributes = replacement.attributes
-
-
-def retype_inputs(module: ModuleOp, inputs: Sequence[Input]) -> ModuleOp:
-    """A copy of a module of the onnx dialect, whose inner values take any type."""
-    main, block = main_function(module), entry_block(inputs)
-    values: dict[SSAValue, SSAValue] = dict(zip(main.args, block.args))
-    *ops, end = main.body.block.ops
-    block.add_ops([op.clone(values) for op in ops])
-    results = [values[result] for result in end.operands]
-    return build_module(block, inputs, output_names(main), results, module.attributes)

@@ -9,7 +9,8 @@ that shapes compare as tuples; any other unknown comparison raises, and must go 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from onnx_lower.dialects.errors import Invalid, Unsupported
@@ -336,6 +337,34 @@ def symbols(expression: object) -> tuple[Symbol, ...]:
         found = (symbol for operand in expression.operands() for symbol in symbols(operand))
         expression._symbols = tuple(dict.fromkeys(found))
     return expression._symbols
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "floordiv": operator.floordiv,
+    "min": minimum,
+    "max": maximum,
+    "select": select,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "ge": operator.ge,
+    "and": operator.and_,
+    "or": operator.or_,
+}
+
+
+def substituted(expression: Any, values: Mapping[str, Size]) -> Any:
+    """A size or a condition, with the symbols that have those keys replaced."""
+    if isinstance(expression, Term):
+        return sum(
+            product(substituted(atom, values) for atom in monomial) * factor
+            for monomial, factor in expression.parts.items()
+        )
+    if isinstance(expression, Symbol):
+        return values[expression.key] if expression.key in values else term(expression)
+    if isinstance(expression, Call | Condition):
+        function = expression.function if isinstance(expression, Call) else expression.relation
+        return _FUNCTIONS[function](*(substituted(arg, values) for arg in expression.args))
+    return expression
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:

@@ -128,11 +128,7 @@ class _ContainerType(TorchType):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
         with parser.in_angle_brackets():
-            word = parser.parse_optional_identifier()
-            if word is None:
-                return parse_type(parser)
-            inner = _BY_NAME.get(f"torch.{word}") or parser.raise_error(f"unknown type {word}")
-            return inner(inner.parse_parameter(parser))
+            return _parse_contained(parser)
 
 
 class ListType(_ContainerType):
@@ -143,7 +139,44 @@ class OptionalType(_ContainerType):
     name = "torch.optional"
 
 
-TYPES = [IntType, FloatType, BoolType, StrType, NoneType, TensorType, ListType, OptionalType]
+class MapType(TorchType):
+    """From scalar keys to scalar values, both written as tensors of rank 0."""
+
+    name = "torch.dict"
+    data: tuple[TensorType, TensorType]
+
+    @property
+    def key_dtype(self) -> DType:
+        return self.data[0].dtype
+
+    @property
+    def holds_tensors(self) -> bool:
+        return True
+
+    @property
+    def parameters_text(self) -> str:
+        return f"<{', '.join(part.text.removeprefix('!torch.') for part in self.data)}>"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        parts = parser.parse_comma_separated_list(
+            parser.Delimiter.ANGLE, lambda: _parse_contained(parser)
+        )
+        if [isinstance(part, TensorType) and part.shape for part in parts] != [(), ()]:
+            parser.raise_error("a dictionary's keys and values are tensors of rank 0")
+        return tuple(parts)
+
+
+def _parse_contained(parser: AttrParser) -> TorchType:
+    word = parser.parse_optional_identifier()
+    if word is None:
+        return parse_type(parser)
+    inner = _BY_NAME.get(f"torch.{word}") or parser.raise_error(f"unknown type {word}")
+    return inner(inner.parse_parameter(parser))
+
+
+TYPES = [IntType, FloatType, BoolType, StrType, NoneType, TensorType]
+TYPES += [ListType, OptionalType, MapType]
 _BY_NAME: dict[str, type[TorchType]] = {cls.name: cls for cls in TYPES}
 
 INT, FLOAT, BOOLEAN = IntType(None), FloatType(None), BoolType(None)
@@ -179,9 +212,10 @@ def tensor_type(shape: StaticShape | None, dtype: DType) -> TensorType:
 
 
 def innermost(of: Attribute) -> TensorType:
-    """The tensor type inside any lists and optionals."""
+    """The tensor type inside any lists and optionals, or that of a dictionary's values."""
     while isinstance(of, _ContainerType):
         of = of.data
+    of = of.data[1] if isinstance(of, MapType) else of
     assert isinstance(of, TensorType)
     return of
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
 from onnx_lower.dialects.dtypes import BOOL, I64, STRING, Array, DType
-from onnx_lower.dialects.errors import Invalid, Unsupported, quoted
+from onnx_lower.dialects.errors import Invalid, Unsupported
 from onnx_lower.dialects.literals import SMALL, Literal, contents
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.sizes import Condition, Size, Symbol, Term, Truth, call_of, same, term
@@ -30,6 +30,7 @@ class Builder:
         self.graph, self.rules, self.folds = graph, rules, folds
         self.block, self.depth = graph.body, 0
         self.origin: Origin | None = None
+        self.before_asserting: Callable[[Condition], None] | None = None
         self._literals: dict[Any, Tensor] = {}
         # What holds in the current region: built ops, asserted conditions and equal sizes.
         self._known: dict[Any, Any] = {}
@@ -175,6 +176,8 @@ class Builder:
             for part in condition.args:
                 self.require(part, message)
         elif not self.knows(condition):
+            if self.before_asserting:
+                self.before_asserting(condition)
             self.append(Node(OPS["runtime.assert"], (condition, message), self.origin), ())
             self.assume(condition)
 
@@ -211,16 +214,15 @@ class Builder:
                     table.popitem()
 
     def declare_inputs(self) -> list[Any]:
-        """Makes the graph's arguments. Axes with one name share one size, which is asserted."""
-        values = [self.value(declared.type) for declared in self.graph.inputs]
-        self.block.args = tuple(values)
-        named: dict[str, Size] = {}
-        for declared, value in zip(self.graph.inputs, values):
-            if not isinstance(value, Tensor):
-                continue
-            for name, size in zip(declared.dims, value.shape):
-                if name and isinstance(size, Term):
-                    message = f"input {quoted(declared.name)} disagrees on the size {quoted(name)}"
-                    self.require(named.setdefault(name, size) == size, message)
-            value.shape = tuple(map(self.canonical, value.shape))
-        return values
+        self.block.args = tuple(self.value(declared.type) for declared in self.graph.inputs)
+        return list(self.block.args)
+
+    def share_argument_sizes(self) -> None:
+        """Gives one symbol to the arguments' sizes that have been asserted to be equal."""
+        for value in self.block.args:
+            if isinstance(value, Tensor):
+                shared = map(self.canonical, value.shape)
+                value.shape = tuple(
+                    new if isinstance(new, Term) and isinstance(new.atom, Symbol) else old
+                    for old, new in zip(value.shape, shared)
+                )

@@ -25,6 +25,10 @@ class Undecided(Exception):
         self.condition = condition
 
 
+class RankChange(Exception):
+    """A loop's body gives a value of another rank than it took."""
+
+
 def decide(condition: Truth) -> bool:
     """For a condition on which a rank depends.
 
@@ -93,11 +97,16 @@ def switch(index: Size, count: int, case: Callable[[int], Tensor], first: int = 
 
 
 def loop(
-    limit: Size, start: Truth, initial: Values, body: Callable[[Size, Values], tuple[Truth, Values]]
+    limit: Size,
+    start: Truth,
+    initial: Values,
+    body: Callable[[Size, Values], tuple[Truth, Values]],
+    keeps_ranks: bool = False,
 ) -> Values:
     """Runs `body` at most `limit` times, while its condition holds.
 
-    The body is lowered again, with fewer sizes taken as fixed, until it gives what it takes.
+    The body is lowered again, with fewer sizes taken as fixed, until it gives what it takes. A
+    value whose rank changes loses its rank, or with `keeps_ranks` raises `RankChange`.
     """
     builder = current()
     carried = [_either(value, value) for value in initial]
@@ -109,6 +118,11 @@ def loop(
         if len(results) != len(carried):
             raise Invalid(f"the body gives {len(results)} carried values, not {len(carried)}")
         before, carried = carried, list(map(_either, carried, results))
+        if keeps_ranks and any(
+            isinstance(old, TensorInfo) and isinstance(new, TensorType)
+            for old, new in zip(before, carried)
+        ):
+            raise RankChange
         if list(map(_summary, before)) == list(map(_summary, carried)):
             node = Node(LOOP, (limit, start, *initial), builder.origin, blocks=(block,))
             return builder.append(node, carried)
@@ -123,6 +137,7 @@ def scan(
     start: Truth,
     initial: Values,
     body: Callable[[Size, Values], tuple[Truth, Values, Values]],
+    keeps_ranks: bool = False,
 ) -> tuple[Values, list[Tensor]]:
     """`loop`, for a body that also gives tensors to be stacked over the iterations."""
     builder = current()
@@ -134,7 +149,7 @@ def scan(
 
     # A first lowering finds the shapes to stack. With none to stack, it is the loop itself.
     first_node = len(builder.block.nodes)
-    finals = loop(limit, start, initial, probe)
+    finals = loop(limit, start, initial, probe, keeps_ranks)
     always_continues, rows = seen[0] is True and start is True, seen[2]
     if not rows:
         return finals, []

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from onnx_lower.dialects.names import Origin
-from onnx_lower.dialects.signature import Input
+from onnx_lower.dialects.signature import Input, Output
 from onnx_lower.dialects.sizes import Expression, symbols
 from onnx_lower.dialects.torch.record import TensorInfo, TorchOp, ValueInfo
 from onnx_lower.dialects.types import TorchType
@@ -52,6 +52,13 @@ class Opaque(ValueInfo):
         self.type, self.node, self.depth = type, node, depth
 
 
+class Keyed(NamedTuple):
+    """A sequence of dictionaries, which only an output can be: a matrix, and its columns' keys."""
+
+    matrix: Tensor
+    keys: tuple[int | str, ...]
+
+
 Value: TypeAlias = "Tensor | Opaque"
 
 
@@ -71,7 +78,7 @@ class Block:
 @dataclass(eq=False)
 class Graph:
     inputs: list[Input]
-    output_names: list[str]
+    outputs: list[Output]
     body: Block = field(default_factory=Block)
     symbol_count: int = 0
     attributes: dict[str, Any] = field(default_factory=dict)  # of the module, carried along

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from onnx_lower.dialects.errors import Error, Invalid
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.plain_attributes import values_of
-from onnx_lower.dialects.signature import inputs_of, main_function, output_names
+from onnx_lower.dialects.signature import inputs_of, main_function, outputs_of
 from onnx_lower.dialects.sizes import Condition, select
 from onnx_lower.dialects.torch import OPS
 from onnx_lower.dialects.torch.constants import ConstantOp, LiteralOp
@@ -37,6 +37,7 @@ class _Reader:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.values: dict[ir.SSAValue, Any] = {}
+        self.on_entry = True  # nothing but sizes has been computed yet
 
     def operands(self, op: ir.Operation) -> list[Any]:
         try:
@@ -54,6 +55,8 @@ class _Reader:
                 if not isinstance(op, TorchOperation):
                     raise Invalid("only the torch dialect can be read here; lower the module first")
                 op.check_form()
+                if self.on_entry and not isinstance(op, ConstantOp):
+                    self.on_entry = not op.regions and {*op.result_types} <= {INT, BOOLEAN}
                 self.values.update(zip(op.results, self.op(op, self.operands(op))))
             except _BadOp:
                 raise
@@ -105,6 +108,8 @@ class _Reader:
         args = record.arguments(op.operand_values(operands), types)
         if record.name == "runtime.assert" and isinstance(args[0], Condition):
             builder.require(*args)
+            if self.on_entry:
+                builder.share_argument_sizes()
             return []
         results = refined(record.infer(*args), types)
         seed = values_of(op.attributes).get(SEED) if op.attributes else None
@@ -131,7 +136,7 @@ class _Reader:
 def read_graph(module: ModuleOp, rules: Rules | None = None) -> Graph:
     """With `rules`, the graph is also folded and simplified; without, it is what the ops say."""
     main = main_function(module)
-    graph = Graph(inputs_of(main), output_names(main), attributes=dict(module.attributes))
+    graph = Graph(inputs_of(main), outputs_of(main), attributes=dict(module.attributes))
     if not all(isinstance(of, TorchType) and of.holds_tensors for of in main.function_type.outputs):
         raise Error(
             "the results must be torch tensors, sequences or optionals; lower the module first"

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from onnx_lower.dialects.errors import Error, Invalid, Unsupported
+from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
 from onnx_lower.dialects.names import Origin
+from onnx_lower.dialects.onnx.inputs import DEFAULTED_INPUTS
 from onnx_lower.dialects.onnx.ops import OPSETS, InitializerOp, NodeOp, NoValueOp
 from onnx_lower.dialects.onnx.schemas import Schema, schema_of
 from onnx_lower.dialects.plain_attributes import values_of
-from onnx_lower.dialects.signature import inputs_of, main_function, output_names
+from onnx_lower.dialects.signature import inputs_of, main_function, outputs_of
 from onnx_lower.dialects.sizes import Condition, symbols
-from onnx_lower.dialects.types import NONE, TorchType, tensor_type, with_shape
+from onnx_lower.dialects.types import NONE, TensorType, TorchType, tensor_type, with_shape
 from onnx_lower.lowering import operators
 from onnx_lower.lowering.builder import Builder, Rules
 from onnx_lower.lowering.control import Undecided, if_else
+from onnx_lower.lowering.dimension_names import NewTie, Ties
 from onnx_lower.lowering.function_bodies import function_body
-from onnx_lower.lowering.graph import Graph
+from onnx_lower.lowering.graph import Graph, Keyed
 from onnx_lower.lowering.registry import Lowering, lowering_of
 from onnx_lower.lowering.tensor import Tensor
 
@@ -30,6 +33,7 @@ __all__ = ["LoweringError", "lower_module", "operators"]
 MAX_RANK_SPLITS = 64  # copies of what follows nodes whose rank is decided at run time
 # Loop bodies are lowered again until their shapes settle, and nested loops multiply that.
 MAX_RELOWERINGS = 2000
+_PROCESSOR_SPECIFIC = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 class LoweringError(Error):
@@ -39,6 +43,9 @@ class LoweringError(Error):
         count = f"{len(problems)} nodes" if len(problems) > 1 else "1 node"
         super().__init__("\n  ".join([f"cannot lower {count}:", *problems]))
         self.problems = list(problems)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoweringError, (self.problems,), vars(self)
 
 
 def module_opsets(module: ModuleOp) -> dict[str, int]:
@@ -56,11 +63,9 @@ def _unranked(of: Any) -> TorchType:
 
 
 def _plain_type(value: Any) -> TorchType | None:
-    return (
-        None
-        if value is None
-        else _unranked(value.dtype if isinstance(value, Tensor) else value.type)
-    )
+    if value is None:
+        return None
+    return _unranked(value.dtype if isinstance(value, Tensor) else value.type)
 
 
 class _Walk:
@@ -77,7 +82,7 @@ class _Walk:
     def opset(self, op: NodeOp) -> int:
         domain = op.operator[0]
         version = (op.header if op.properties else {}).get("opset", self.opsets.get(domain))
-        if version is None and domain == "com.microsoft":
+        if version is None and domain in ("com.microsoft", *_PROCESSOR_SPECIFIC):
             return 1  # its only version, which onnxruntime's optimizer does not always import
         if not isinstance(version, int):
             raise Invalid("the model does not import its domain")
@@ -115,6 +120,10 @@ class _Walk:
 
     def check_node(self, op: NodeOp) -> None:
         schema, lowering = self.definitions(op)
+        if lowering is None and op.operator[0] in _PROCESSOR_SPECIFIC:
+            raise Unsupported(
+                "onnxruntime's optimizer wrote it for one kind of processor; use the original model"
+            )
         if lowering is None and not (schema and schema.has_body):
             raise Unsupported("the operator is not supported")
         attributes = values_of(op.attributes)
@@ -132,7 +141,9 @@ class _Walk:
         self.visits[block] = self.visits.get(block, 0) + 1
         if self.visits[block] > MAX_RELOWERINGS:
             raise Unsupported("loops nest too deeply")
-        self.values.update(zip(block.args, inputs))
+        for argument, value in zip(block.args, inputs):
+            is_vector = block is not self.entry and isinstance(argument.type, TensorType)
+            self.values[argument] = value.view(1) if is_vector else value
         origin, outer_depth = self.builder.origin, self.depth
         try:
             return self.rest(block.first_op, outer_depth)
@@ -159,7 +170,25 @@ class _Walk:
                     self.problems[op] = self.described(op, error)
             op = op.next_op
         assert op is not None
-        return [values.get(operand) for operand in op._operands]
+        results = [values.get(operand) for operand in op._operands]
+        return self.outputs(results) if outermost else results
+
+    def outputs(self, results: list[Any]) -> list[Any]:
+        """Where a rank is decided at run time, the ways to another than the declared one fail."""
+        outputs = self.builder.graph.outputs
+        for at, (result, output) in enumerate(zip(results, outputs)):
+            if isinstance(result, Keyed):
+                results[at], outputs[at] = result.matrix, output._replace(keys=result.keys)
+            elif (
+                self.splits
+                and isinstance(result, Tensor)
+                and output.rank not in (None, result.rank)
+            ):
+                raise Invalid(
+                    f"output {quoted(output.name)} is declared with rank {output.rank}, "
+                    f"but these sizes give it rank {result.rank}"
+                )
+        return results
 
     def split(self, op: NodeOp, condition: Condition, outer_depth: int) -> list[Any]:
         """Lowers `op` and all that follows it twice, once for each outcome."""
@@ -181,6 +210,8 @@ class _Walk:
         inputs = [self.values[operand] for operand in op._operands]
         while inputs and inputs[-1] is None:
             inputs.pop()
+        if Keyed in map(type, inputs):
+            raise Unsupported("a sequence of maps can only be an output of the model")
         attributes = values_of(op.attributes)
         if schema:
             if not self.in_body:
@@ -193,7 +224,7 @@ class _Walk:
             attributes[name] = partial(self.block, region.block)
         try:
             results = lowering(inputs, attributes, opset=self.opset(op), output_count=len(wanted))
-        except (Error, Undecided, RecursionError, MemoryError):
+        except (Error, Undecided, NewTie, RecursionError, MemoryError):
             raise
         except Exception as error:
             raise Invalid(f"the node is malformed ({type(error).__name__}: {error})") from error
@@ -227,20 +258,38 @@ def unsupported_nodes(module: ModuleOp) -> list[str]:
     return [problem for problem in walk.problems.values() if problem]
 
 
-def lower_module(module: ModuleOp, rules: Rules | None) -> Graph:
+def lower_module(module: ModuleOp, rules: Rules | None, declared_ranks: bool = True) -> Graph:
+    """With `declared_ranks`, an output whose rank depends on sizes gets the declared one."""
+    ties = Ties(inputs_of(main_function(module)))
+    while True:
+        with suppress(NewTie):
+            return _lower(module, rules, ties, declared_ranks)
+
+
+def _lower(module: ModuleOp, rules: Rules | None, ties: Ties, declared_ranks: bool) -> Graph:
     main = main_function(module)
-    attributes = {name: value for name, value in module.attributes.items() if name != OPSETS}
-    graph = Graph(inputs_of(main), output_names(main), attributes=attributes)
+    attributes = {
+        name: value
+        for name, value in module.attributes.items()
+        if name not in (OPSETS, DEFAULTED_INPUTS)
+    }
+    outputs = [y if declared_ranks else y._replace(rank=None) for y in outputs_of(main)]
+    graph = Graph(inputs_of(main), outputs, attributes=attributes)
     with Builder(graph, rules) as builder:
         walk = _Walk(builder, module)
         walk.check_support(walk.entry)
+        arguments = builder.declare_inputs()
+        ties.assert_on_entry(builder)
         try:
-            graph.body.results = tuple(walk.block(walk.entry, *builder.declare_inputs()))
+            graph.body.results = tuple(walk.block(walk.entry, *arguments))
         except (Invalid, Unsupported) as error:
             walk.problems[main] = str(error)
+    if walk.problems and walk.splits and declared_ranks:  # perhaps a declaration is stale
+        return _lower(module, rules, ties, declared_ranks=False)
     if walk.problems:
         raise LoweringError([problem for problem in walk.problems.values() if problem])
     if any(result is None for result in graph.body.results):
         raise Error("an output of the graph has no name")
+    graph.outputs = [output._replace(rank=None) for output in graph.outputs]
     graph.prune()
     return graph

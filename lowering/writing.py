@@ -222,7 +222,7 @@ def write_graph(graph: Graph) -> ModuleOp:
     writer = _Writer(entry)
     writer.fill(graph.body)
     results = [writer.operand(result) for result in graph.body.results]
-    module = build_module(entry, graph.inputs, graph.output_names, results, graph.attributes)
+    module = build_module(entry, graph.inputs, graph.outputs, results, graph.attributes)
     assert entry.first_op is not None
     entry.insert_ops_before(list(writer.constants.values()), entry.first_op)
     return module

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -88,8 +89,13 @@ def _interrupt(number: int, frame: object) -> None:
 
 def run_command(name: str, command: Callable[[], int | None], failure: int = 1) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
+    from onnx_lower.data.files import Ledger
+
     try:
-        status = command() or 0
+        with Ledger().open():
+            status = command() or 0
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -58,8 +58,8 @@ def _check(args: argparse.Namespace) -> int:
 
     from onnx_lower.checker import check
     from onnx_lower.checker.page import page
+    from onnx_lower.data.files import output_stream, require_not_input
     from onnx_lower.dialects.errors import Error
-    from onnx_lower.text.saving import output_stream
 
     progress = _show_progress if sys.stderr.isatty() else lambda text: None
     options = {
@@ -85,10 +85,12 @@ def _check(args: argparse.Namespace) -> int:
     finally:
         progress("")
     print(json.dumps(report.as_json(), indent=2) if args.json else report)
+    if args.report:
+        require_not_input(Path(args.report))
     if args.save and report.fault:
         report.save(args.save)
     if args.report:
-        with output_stream(Path(args.report), [Path(args.model)]) as stream:
+        with output_stream(Path(args.report)) as stream:
             stream.write(page(report).encode(errors="replace"))
     return int(not report.ok)
 

@@ -62,7 +62,7 @@ def _lower(args: argparse.Namespace) -> int:
     from onnx_lower.lowering.writing import write_graph
     from onnx_lower.pipeline import compiling, lower_imported
     from onnx_lower.text.printing import write_module
-    from onnx_lower.text.saving import save_module
+    from onnx_lower.text.saving import default_weights, save_module
 
     def finished(stage: str, result: ModuleOp | Graph | None = None) -> None:
         clock.append((stage, time.perf_counter()))
@@ -89,9 +89,8 @@ def _lower(args: argparse.Namespace) -> int:
         if args.emit == "torch":
             module = lower_imported(module, finished, args.whole_ops)
             finished("write ops")
-        on_terminal = args.output in (None, "-") and sys.stdout.isatty()
-        weights = args.weights or ("elide" if on_terminal else "inline")
-        save_module(module, Path(args.output) if args.output else None, weights, loaded.paths)
+        output = Path(args.output) if args.output else None
+        save_module(module, output, args.weights or default_weights(output))
         finished("print")
     for (_, start), (stage, end) in itertools.pairwise(clock) if args.timing else ():
         print(f"{stage:24}{(end - start) * 1e3:9.1f} ms", file=sys.stderr)

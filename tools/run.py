@@ -51,37 +51,30 @@ def _run(args: argparse.Namespace) -> None:
     from pathlib import Path
 
     from onnx_lower import api
-    from onnx_lower.data_files import read_inputs, write_outputs
-    from onnx_lower.describe import describe, describe_times, time_calls
+    from onnx_lower.data.describe import describe, describe_times, time_calls
+    from onnx_lower.data.random_inputs import index_limits, run_on_random_inputs
+    from onnx_lower.data.tensor_files import read_inputs, write_outputs
     from onnx_lower.dialects.errors import quoted
     from onnx_lower.profile import Profile
-    from onnx_lower.random_inputs import index_limits, run_on_random_inputs
 
     start, profile = time.perf_counter(), Profile()
     surgery = {"dims": dict(args.dim), "shapes": dict(args.shape), "outputs": args.outputs}
-    generates = args.random or not args.input
-    module = api.lower(args.model, whole_ops=True, **surgery) if generates else None
-    source, changes = (module, {}) if module else (args.model, surgery)
     program = api.compile(
-        source,
+        args.model,
         args.engine,
         threads=args.threads,
         profile=profile if args.profile else None,
-        **changes,
+        **surgery,
     )
     compiled, feeds = time.perf_counter(), read_inputs(args.input, program.inputs)
-    feeds, results = (
-        run_on_random_inputs(program.inputs, index_limits(module), program.run, feeds, args.seed)
-        if module
-        else (feeds, program.run(feeds))
-    )
+    if args.random or not args.input:
+        limits = index_limits(program.inputs, lambda: api.lower(args.model, **surgery))
+        feeds, results = run_on_random_inputs(program.inputs, limits, program.run, feeds, args.seed)
+    else:
+        results = program.run(feeds)
     outputs = list(zip(program.output_names, results))
     if args.output:
-        write_outputs(
-            Path(args.output),
-            outputs,
-            [Path(args.model), *(Path(given.rpartition("=")[2]) for given in args.input)],
-        )
+        write_outputs(Path(args.output), outputs)
     else:
         print("\n".join(f"{quoted(name)}: {describe(value)}" for name, value in outputs))
     if args.benchmark or args.profile:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from onnx_lower import api
 from onnx_lower.checker.comparison import compare, worst
@@ -18,17 +17,18 @@ from onnx_lower.checker.report import Fault, FaultyNode, Report
 from onnx_lower.checker.runners import REFERENCES, SYSTEMS, Runner
 from onnx_lower.checker.search import Search
 from onnx_lower.checker.stages import blamed_stage
-from onnx_lower.data_files import data_folder, read_inputs, read_message
-from onnx_lower.describe import shape_of
-from onnx_lower.dialects.errors import Error, quoted
+from onnx_lower.data.describe import shape_of
+from onnx_lower.data.feeds import checked_feeds
+from onnx_lower.data.files import Ledger
+from onnx_lower.data.random_inputs import index_limits, run_on_random_inputs
+from onnx_lower.data.tensor_files import data_folder, read_inputs, read_message
+from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.onnx.ordering import origin_of
-from onnx_lower.dialects.onnx.protos import declared_type
-from onnx_lower.feeds import Feeder
+from onnx_lower.dialects.types import ListType, OptionalType, TensorType
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
-from onnx_lower.importer.inputs import Surgery, declared_inputs, pinned
+from onnx_lower.importer.inputs import Surgery, declared_inputs, defaulted_inputs, pinned
 from onnx_lower.pipeline import compiling, lower_imported
-from onnx_lower.random_inputs import index_limits, run_on_random_inputs
 
 __all__ = ["Report", "check"]
 
@@ -47,22 +47,11 @@ def _trace(cutter: Cutter, reference: Runner, feeds: Mapping[str, Any]) -> list[
 
 
 def _stored_outputs(folder: Path, model: onnx.ModelProto) -> list[Any]:
+    kinds = {"sequence_type": ListType, "optional_type": OptionalType}
     outputs = []
     for index, value in enumerate(model.graph.output):
-        path = folder / f"output_{index}.pb"
-        try:
-            outputs.append(
-                read_message(
-                    path,
-                    declared_type(value.type)[0]
-                    if value.type.WhichOneof("value") not in (None, "tensor_type")
-                    else None,
-                )[1]
-            )
-        except (OSError, DecodeError) as error:
-            raise Error(
-                f"cannot read {quoted(str(path))}: {getattr(error, 'strerror', error)}"
-            ) from None
+        kind = kinds.get(value.type.WhichOneof("value") or "", TensorType)
+        outputs.append(read_message(folder / f"output_{index}.pb", kind)[1])
     return outputs
 
 
@@ -106,12 +95,14 @@ def _errors_along(search: Search, report: Report) -> list[int]:
 
 
 def _locate(search: Search, report: Report, whole: Piece, results: list[Any]) -> None:
-    cutter, index = search.cutter, search.first_faulty_node(_errors_along(search, report))
-    group = (
-        [index]
-        if index is not None
-        else search.smallest_faulty_group(bool(search.unexplained(whole, results)))
-    )
+    cutter, suspects = search.cutter, _errors_along(search, report)
+    group: Sequence[int] | None
+    if (index := search.first_faulty_node(suspects)) is not None or (
+        index := search.first_inexact_sum()
+    ) is not None:
+        group = [index]
+    else:
+        group = search.smallest_faulty_group(bool(search.unexplained(whole, results)))
     report.unchecked += [
         origin_of(cutter.nodes[index], index) for index in dict.fromkeys(search.unchecked)
     ]
@@ -157,8 +148,9 @@ def check(
     if tolerance is not None and not tolerance >= 0:
         raise Error("the tolerance cannot be negative")
     progress("reading the model")
-    loaded, surgery = LoadedModel(model, borrow=True), Surgery(dims or {}, shapes or {})
-    with compiling():
+    surgery = Surgery(dims or {}, shapes or {})
+    with compiling(), Ledger().open() as model_files:
+        loaded = LoadedModel(model, borrow=True)
         imported, cutter = import_model(loaded, surgery), Cutter(loaded)
     declared = pinned(declared_inputs(loaded.model.graph), surgery)
     given = (
@@ -168,7 +160,7 @@ def check(
     )
 
     def checked(feeds: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(zip((x.name for x in declared), Feeder(declared)(feeds)))
+        return checked_feeds(feeds, declared, defaulted_inputs(loaded.model.graph))
 
     progress("running the reference")
     stored = None if runner else _stored_outputs(data_folder(Path(reference)), loaded.model)
@@ -176,9 +168,9 @@ def check(
         runner = _stand_in(cutter, feeds := checked(given), stored, tolerance)
         cutter.values |= feeds | dict(zip(cutter.outputs, stored))
     elif runner:
-        limits: dict[str, int] = {}
-        with suppress(Error), compiling():  # other systems can be checked on what we cannot lower
-            limits = index_limits(lower_imported(imported)) if len(given) < len(declared) else {}
+        missing = [x for x in declared if x.name not in given]
+        with compiling():
+            limits = index_limits(missing, lambda: lower_imported(imported))
         feeds, _ = run_on_random_inputs(
             declared, limits, lambda feeds: _trace(cutter, runner, checked(feeds)), given, seed
         )
@@ -193,7 +185,13 @@ def check(
     }
     described = {x.name: shape_of(cutter.values[x.name]) for x in declared}
     report = Report(
-        system, str(reference), described, outputs, unchecked=unchecked, tolerance=tolerance
+        system,
+        str(reference),
+        described,
+        outputs,
+        model_files,
+        unchecked=unchecked,
+        tolerance=tolerance,
     )
     if runner is None:
         report.verdict = "fault" if any(outputs.values()) else "agree"

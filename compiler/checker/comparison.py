@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnx_lower.describe import shape_of
+from onnx_lower.data.describe import shape_of
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array, DType
 
 _MASK_VALUE = 1e30  # and beyond: such values would swamp the typical magnitude
+_TAIL = 1e-3  # smaller values may be the tail of a sigmoid, whose error is absolute
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,49 @@ def tolerance_of(dtype: DType, chosen: float | None) -> float:
 
 
 def typical_magnitude(values: Array) -> float:
+    """The root mean square, unless a share of far larger values has swamped that."""
     magnitudes = np.abs(dtypes.widened(values)).astype(float)
     ordinary = magnitudes[magnitudes < _MASK_VALUE]
-    return float(np.sqrt(np.mean(ordinary**2))) if ordinary.size else 0
+    if not ordinary.any():
+        return 0
+    # Ten times the lowest decile is about the same, for normally distributed values.
+    unswamped = 10 * np.quantile(ordinary[ordinary > 0], 0.1, method="higher")
+    return float(min(np.sqrt(np.mean(ordinary**2)), max(unswamped, _TAIL)))
 
 
 def worst(differences: Iterable[Difference]) -> Difference:
     return max(differences, key=lambda found: (bool(found), found.error), default=Difference())
 
 
+def summarized(errors: Array, wrong: Array, actual: Array, expected: Array) -> Difference:
+    count, place = int(wrong.sum()), np.unravel_index(errors.argmax(), errors.shape)
+    text = (
+        f"{count} of {errors.size} values differ; at {[int(at) for at in place]} it is "
+        f"{actual[place]!s}, not {expected[place]!s}"
+    )
+    return Difference(
+        float(errors.max()), count / errors.size, text.encode("unicode_escape").decode()
+    )
+
+
+def _compare_maps(
+    actual: Sequence[dict[Any, float]],
+    expected: Sequence[dict[Any, float]],
+    tolerance: float | None,
+) -> Difference:
+    if any(list(a) != list(b) for a, b in zip(actual, expected)):
+        return Difference(math.inf, 1, "its keys differ")
+    matrices = (
+        np.array([[*row.values()] for row in rows], dtypes.F32) for rows in (actual, expected)
+    )
+    return compare(next(matrices), next(matrices), tolerance)
+
+
 def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Difference:
     if shape_of(actual) != shape_of(expected):
         return Difference(math.inf, 1, f"it is {shape_of(actual)}, not {shape_of(expected)}")
+    if isinstance(expected, list) and expected and isinstance(expected[0], dict):
+        return _compare_maps(actual, expected, tolerance)
     if not isinstance(expected, np.ndarray):
         return worst(compare(*pair, tolerance) for pair in zip(actual or (), expected or ()))
     a, b = dtypes.widened(actual), dtypes.widened(expected)
@@ -70,12 +102,4 @@ def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Diffe
         errors = np.where(
             unequal, np.nan_to_num(relative, nan=math.inf, posinf=math.inf) + 1e-300, 0
         )
-    beyond = int((errors > tolerance_of(expected.dtype, tolerance)).sum())
-    place = np.unravel_index(errors.argmax(), errors.shape)
-    text = (
-        f"{beyond} of {errors.size} values differ; at {[int(at) for at in place]} it is "
-        f"{a[place]!s}, not {b[place]!s}"
-    )
-    return Difference(
-        float(errors.max()), beyond / errors.size, text.encode("unicode_escape").decode()
-    )
+    return summarized(errors, errors > tolerance_of(expected.dtype, tolerance), a, b)

@@ -111,7 +111,7 @@ class Cutter:
     def _declaration(self, name: str, alias: str, static: bool = False) -> onnx.ValueInfoProto:
         value, known = self.values.get(name), None if static else self.declared.get(name)
         if not isinstance(value, np.ndarray):
-            if known is None and value:
+            if known is None and value and isinstance(value[0], np.ndarray):
                 element = helper.np_dtype_to_tensor_dtype(value[0].dtype)
                 return helper.make_tensor_sequence_value_info(alias, element, None)
             return onnx.ValueInfoProto(name=alias, type=known.type if known else None)

@@ -18,12 +18,14 @@ from onnx_lower import api
 from onnx_lower.checker.comparison import Difference, tolerance_of, typical_magnitude
 from onnx_lower.checker.pieces import Piece
 from onnx_lower.checker.runners import save_model
-from onnx_lower.data_files import write_messages
-from onnx_lower.describe import shape_of
+from onnx_lower.data.describe import shape_of
+from onnx_lower.data.files import Ledger, output_folder
+from onnx_lower.data.tensor_files import write_messages
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.names import Origin
 from onnx_lower.text.printing import write_module
-from onnx_lower.text.saving import output_folder
+
+_SAVED_FILES = r"(input|output)_\d+\.pb|weights\.bin"
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Report:
     reference: str
     inputs: dict[str, str]
     outputs: dict[str, Difference]
+    model_files: Ledger = field(default_factory=Ledger, repr=False)
     verdict: Literal["agree", "rounding", "fault"] = "agree"
     fault: Fault | None = None  # it can be None only if no reference reproduces stored outputs
     errors: list[tuple[Origin, float]] = field(default_factory=list)  # along the graph
@@ -151,7 +154,7 @@ class Report:
         if (Path(folder) / "model.onnx").exists() and not (Path(folder) / "lowered.mlir").exists():
             raise Error(f"{quoted(str(folder))} holds another model; choose a new folder")
         piece = self.fault.piece
-        with output_folder(Path(folder)) as scratch:
+        with self.model_files.open(), output_folder(Path(folder), _SAVED_FILES) as scratch:
             save_model(piece.model, scratch)
             (data := scratch / "test_data_set_0").mkdir()
             write_messages(data, "input", list(piece.feeds.items()))

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from onnx_lower.checker.comparison import Difference, compare, tolerance_of, worst
 from onnx_lower.checker.pieces import Cutter, Piece
 from onnx_lower.checker.runners import Runner
+from onnx_lower.checker.sums import inexactness, may_be_exact
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.errors import Error
 
@@ -29,6 +30,7 @@ class Search:
     tolerance: float | None
     progress: Callable[[str], None]
     unchecked: list[int] = field(default_factory=list)  # nodes that the system cannot run alone
+    heeds_exactness: bool = False
 
     def differences(self, piece: Piece, results: Sequence[Any]) -> list[Difference]:
         return [compare(*pair, self.tolerance) for pair in zip(results, piece.expected)]
@@ -84,7 +86,25 @@ class Search:
             }
             if not found:
                 break
-        return worst(found.values())
+        if found or len(piece.indices) != 1:
+            return worst(found.values())
+        return self._inexactness(piece, results)
+
+    def _inexactness(self, piece: Piece, results: Sequence[Any]) -> Difference:
+        if not self.heeds_exactness or np.array_equal(results[0], piece.expected[0]):
+            return Difference()
+        if not may_be_exact(self.cutter.nodes[piece.indices[0]], self.cutter.values):
+            return Difference()
+        return inexactness(piece, results[0], self.reference, self.tolerance)
+
+    def first_inexact_sum(self) -> int | None:
+        """For outputs that differ though every node is within the tolerance."""
+        self.heeds_exactness = True
+        for index, node in self.cutter.nodes.items():
+            self.progress(f"looking for a sum that should be exact: node {index}")
+            if may_be_exact(node, self.cutter.values) and self.fault_in([index]):
+                return index
+        return None
 
     def fault_in(self, indices: Sequence[int]) -> Difference:
         piece = self.cutter.piece(indices)

@@ -15,7 +15,7 @@ from onnx_lower.lowering.passes import CONVERT, SIMPLIFY
 from onnx_lower.lowering.walk import lower_module
 from onnx_lower.lowering.writing import write_graph
 from onnx_lower.pipeline import lower_imported
-from onnx_lower.program import Engine
+from onnx_lower.running.program import Engine
 
 
 def _stages(piece: Piece) -> list[tuple[str, ModuleOp]]:

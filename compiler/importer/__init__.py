@@ -12,12 +12,19 @@ from xdsl.ir import Attribute
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.names import decoded, text_attribute
 from onnx_lower.dialects.onnx.conversion import Converter, Scope, opset_versions
+from onnx_lower.dialects.onnx.inputs import DEFAULTED_INPUTS, defaulted_attribute
 from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.dialects.onnx.ordering import given_names, in_order, needed_names
 from onnx_lower.dialects.plain_attributes import plain
-from onnx_lower.dialects.signature import DROPPED_INPUTS, build_module, entry_block
+from onnx_lower.dialects.signature import DROPPED_INPUTS, Output, build_module, entry_block
 from onnx_lower.importer.files import LoadedModel
-from onnx_lower.importer.inputs import Surgery, declared_inputs, known_names, pinned
+from onnx_lower.importer.inputs import (
+    Surgery,
+    declared_inputs,
+    defaulted_inputs,
+    known_names,
+    pinned,
+)
 
 
 def _cut(graph: GraphProto, outputs: Sequence[str]) -> set[str]:
@@ -45,16 +52,27 @@ def import_model(loaded: LoadedModel, surgery: Surgery) -> ModuleOp:
     inputs = pinned(declared_inputs(graph), surgery)
     outputs = list(surgery.outputs or (value.name for value in graph.output))
     needed = _cut(graph, outputs) if surgery.outputs else None
+    if needed is not None or model.functions:
+        loaded.protect_data_files()
     if needed is not None:
         if dropped := [text_attribute(given.name) for given in inputs if given.name not in needed]:
             attributes[DROPPED_INPUTS] = ArrayAttr(dropped)
         inputs = [given for given in inputs if given.name in needed]
     if not outputs or not all(outputs):
         raise Error("the graph needs outputs, each with a name")
+    # Before IR version 4, every initializer had to be listed as an input.
+    if defaulted := defaulted_inputs(graph) if model.ir_version >= 4 else []:
+        attributes[DEFAULTED_INPUTS] = defaulted_attribute(defaulted)
     block = entry_block(inputs)
     scope = Scope(block, opsets, ChainMap())
     raw_names = {decoded(value.name): value.name for value in graph.input}
     for given, argument in zip(inputs, block.args):
         scope.define(raw_names[given.name], argument)
     results = Converter(opsets, model.functions, loaded.read).graph(graph, scope, outputs, needed)
-    return build_module(block, inputs, list(map(decoded, outputs)), results, attributes)
+    ranks = {
+        value.name: len(value.type.tensor_type.shape.dim)
+        for value in graph.output
+        if value.type.tensor_type.HasField("shape")
+    }
+    declared = [Output(decoded(name), ranks.get(name)) for name in outputs]
+    return build_module(block, inputs, declared, results, attributes)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import mmap
 import os
-import stat
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,8 +14,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
+from onnx_lower.data.files import UTF_16_ADVICE, file_contents, is_utf_16, protect
 from onnx_lower.dialects.errors import Error, Invalid, quoted
 from onnx_lower.dialects.names import decoded
+from onnx_lower.dialects.onnx.ordering import all_tensors
 from onnx_lower.dialects.onnx.protos import no_external_data
 from onnx_lower.importer.mapping import IN_MODEL_FILE, without_payloads
 
@@ -34,22 +36,10 @@ _LOOKALIKES = [
 ]
 
 
-def file_contents(path: Path) -> memoryview:
-    """Mapped where that is possible; a pipe is read."""
-    try:
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_size:
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return memoryview(file.read())
-    except (OSError, ValueError) as error:
-        raise Error(
-            f"cannot read {quoted(str(path))}: {getattr(error, 'strerror', error)}"
-        ) from None
-
-
 def _why_unreadable(data: memoryview, cause: object) -> str:
     start = bytes(data[:256]).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if is_utf_16(data):
+        return UTF_16_ADVICE
     for magic, description in _LOOKALIKES:
         if start.startswith(magic):
             return f"is not an ONNX model but {description}"
@@ -119,10 +109,17 @@ class LoadedModel:
             raise Error(f"{name} {_why_unreadable(data, 'it has no graph')}")
         return model
 
-    @property
-    def paths(self) -> list[Path]:
-        """Every file that was read."""
-        return [path for path, _ in self.files.values() if path]
+    def protect_data_files(self) -> None:
+        """Also the data of tensors that are never read is the user's, and must not be replaced."""
+        locations = {
+            decoded(entry.value)
+            for tensor in all_tensors(self.model)
+            for entry in tensor.external_data
+            if entry.key == "location"
+        }
+        for location in locations - {IN_MODEL_FILE} if self.path else ():
+            with suppress(Invalid):
+                protect(self._locate(location))
 
     def _locate(self, location: str) -> Path:
         """Links may lead anywhere below the model's folder, or beside the real model file.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
-from onnx import GraphProto
+from onnx import GraphProto, ValueInfoProto
 
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.names import decoded
@@ -39,20 +39,32 @@ def known_names(what: str, names: Iterable[str], near: str = "") -> str:
     return f"of {len(listed)} {what}, the most alike are {', '.join(map(quoted, alike))}"
 
 
+def _initializer_types(graph: GraphProto) -> dict[str, int]:
+    tensors = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    return {tensor.name: tensor.data_type for tensor in tensors}
+
+
+def _declared(value: ValueInfoProto) -> Input:
+    try:
+        return Input(decoded(value.name), *declared_type(value.type))
+    except Error as error:
+        raise Error(f"input {quoted(decoded(value.name))}: {error}") from None
+
+
 def declared_inputs(graph: GraphProto) -> list[Input]:
-    """An initializer that is also listed as an input is a constant."""
-    constants = {
-        tensor.name
-        for tensor in (*graph.initializer, *(s.values for s in graph.sparse_initializer))
-    }
-    inputs = []
-    for value in graph.input:
-        try:
-            if value.name not in constants:
-                inputs.append(Input(decoded(value.name), *declared_type(value.type)))
-        except Error as error:
-            raise Error(f"input {quoted(decoded(value.name))}: {error}") from None
-    return inputs
+    """Those that have no initializer."""
+    initializers = _initializer_types(graph)
+    return [_declared(value) for value in graph.input if value.name not in initializers]
+
+
+def defaulted_inputs(graph: GraphProto) -> list[Input]:
+    """Those that have an initializer of their type. They are constants unless they are fed."""
+    types = _initializer_types(graph)
+    return [
+        _declared(value)
+        for value in graph.input
+        if types.get(value.name) == value.type.tensor_type.elem_type != 0
+    ]
 
 
 def _checked_size(size: object, what: str) -> int:

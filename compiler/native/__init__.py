@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from onnx_lower.lowering.graph import Graph
 from onnx_lower.lowering.passes.whole_ops import recognise_whole_ops
+from onnx_lower.native.cores import usable_cores
 from onnx_lower.native.kernel import compile_kernels
 from onnx_lower.native.partition import Partitioner
 from onnx_lower.native.patterns import use_native_forms
 from onnx_lower.native.segment import Runtime
 from onnx_lower.native.target import current_target
-from onnx_lower.native.threads import shared_pool, usable_cores
+from onnx_lower.native.threads import shared_pool
 from onnx_lower.precompute import precompute
 from onnx_lower.profile import Profile
 

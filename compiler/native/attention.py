@@ -10,7 +10,7 @@ from onnx_lower.native.commands import Call, Schedule, blocks, numbered
 from onnx_lower.native.kernel import KernelCode, task
 from onnx_lower.native.lazy import Lazy, combined
 from onnx_lower.native.matrices import row_loops
-from onnx_lower.native.normalizing import exponentiate, rescale
+from onnx_lower.native.normalizing import softmax
 from onnx_lower.native.rows import row_function
 from onnx_lower.native.tiles import Tile, multiply_rows, pack, tile_for
 
@@ -45,7 +45,7 @@ def _attention(f: KernelCode, key_tile: Tile, value_tile: Tile, rank: int, maske
         f["key_panels"] * key_tile.width,
         f["value_panels"] * value_tile.width,
     )
-    starts, sums, out = f.stack("ptr", _QUERIES), f.stack("float", _QUERIES), scores.at(f["scores"])
+    starts, out = f.stack("ptr", _QUERIES), scores.at(f["scores"])
     with f.loop(0, rows) as row:
         places = zip(f.unravel(first + row, f.several("size", rank)[1:]), f.several("stride", rank))
         starts.at(row, "ptr").store(
@@ -65,7 +65,8 @@ def _attention(f: KernelCode, key_tile: Tile, value_tile: Tile, rank: int, maske
     with f.loop(0, rows) as row:
         if masked:
             f.run("mask", first + row, 1, 0, keys, scores.at(row * pitch), pitch)
-        sums.at(row).store(exponentiate(f, scores.at(row * pitch), keys))
+        # Dividing the results instead would be less work, but their sums could overflow first.
+        softmax(f, scores.at(row * pitch), keys)
     own_values = f.pointer("v").at(head * keys * width)
     multiply_rows(
         f,
@@ -77,8 +78,6 @@ def _attention(f: KernelCode, key_tile: Tile, value_tile: Tile, rank: int, maske
         f["value_panels"],
         out,
     )
-    with f.when(keys > 0), f.loop(0, rows) as row:
-        rescale(f, out.at(row * width), f["columns"], 1 / sums.at(row).load())
     f.run("epilogue", first, rows, 0, f["columns"], out, width)
 
 
@@ -105,7 +104,7 @@ def attention(
         storing.expand(schedule, storing.converted(x, F32), (*batch, *x.shape[-2:]))
         for x in (q, k, v)
     )
-    key_tile, value_tile = tile_for(schedule.target, keys), tile_for(schedule.target, size)
+    key_tile, value_tile = tile_for(schedule.target, keys), tile_for(schedule.target, size, keys)
     k = storing.apply(schedule, "aten.mul.Tensor", F32, k.shape, k, storing.scalar(scale, F32))
     q = storing.with_contiguous_rows(schedule, q)
     sizes, strides = zip(*row_loops(q) or [(1, 0)])

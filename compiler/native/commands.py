@@ -61,7 +61,6 @@ class Command(NamedTuple):
     tiling: Callable[..., Mapping[str, int]]
     sizes: tuple[Size, ...]
     origin: Origin | None
-    only_if: Buffer | None
 
 
 @dataclass
@@ -84,12 +83,10 @@ class Schedule:
         kernel: Kernel,
         tiling: Callable[..., Mapping[str, int]],
         sizes: tuple[Size, ...],
-        only_if: Buffer | None = None,
         /,
         **arguments: Any,
     ) -> None:
-        """With `only_if`, the kernel runs only when that buffer holds a flag that is set."""
-        self.commands.append(Command(Call(kernel, arguments), tiling, sizes, self.origin, only_if))
+        self.commands.append(Command(Call(kernel, arguments), tiling, sizes, self.origin))
 
 
 def numbered(**lists: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from onnx_lower.dialects.sizes import Size, ceil_div, maximum, product, same
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.native import storing, winograd
 from onnx_lower.native.commands import Schedule
+from onnx_lower.native.exactness import Scrutiny
 from onnx_lower.native.gemm import Product, Taps
 from onnx_lower.native.joining import concatenated, padded
 from onnx_lower.native.lazy import Lazy
@@ -73,7 +74,7 @@ def _convolve(
     dilations: Ints,
     pads: Sequence[Size],
     groups: int,
-    exact: bool,
+    scrutiny: Scrutiny,
 ) -> Lazy:
     """`x` and the result are [N, *spatial, C]. `pads` come before; `counts` say where to stop."""
     filters, channels, *kernel = map(int, w.shape)  # type: ignore[arg-type]
@@ -120,7 +121,7 @@ def _convolve(
         and all(same(pad, 0) for pad in pads)
     ):
         taps, loops = None, row_loops(x)
-    tile = tile_for(schedule.target, each)
+    tile = tile_for(schedule.target, each, channels * math.prod(kernel))
     order = [0, *range(3, rank + 3), 2, 1]  # to [groups, *kernel, channels, filters]
     if weights is not None:
         matrices = (
@@ -150,8 +151,8 @@ def _convolve(
         taps,
     )
     quicker = (
-        winograd.launcher(schedule, direct, weights.astype(F32, copy=False))
-        if taps and weights is not None and not exact
+        winograd.launcher(schedule, direct, weights.astype(F32, copy=False), scrutiny)
+        if taps and weights is not None
         else None
     )
     return storing.produced(
@@ -171,7 +172,7 @@ def _convolve_transposed(
     strides: Ints,
     pads: Ints,
     groups: int,
-    exact: bool,
+    scrutiny: Scrutiny,
 ) -> Lazy:
     """Each phase of the stride is a plain convolution. Phases with equally many taps run as one."""
     rank, (batch, *_), each = len(strides), x.shape, w.shape[1]
@@ -201,7 +202,7 @@ def _convolve_transposed(
             ones,
             [taps - 1 for taps in filters.shape[3:]],
             groups,
-            exact,
+            scrutiny,
         )
 
     if groups == 1 and len({phase.shape for phase in phases}) == 1:
@@ -238,18 +239,18 @@ def convolution(
     transposed: bool,
     extra: Ints,
     groups: int,
-    exact: bool = False,
+    scrutiny: Scrutiny,
 ) -> Lazy:
-    """With `exact`, sums of whole numbers stay whole. Gives float32."""
+    """Gives float32."""
     if transposed:
         weights = storing.constant_value(w)
         assert weights is not None
         y = _convolve_transposed(
-            schedule, _channels_last(x), weights, shape[2:], strides, pads, groups, exact
+            schedule, _channels_last(x), weights, shape[2:], strides, pads, groups, scrutiny
         )
     else:
         y = _convolve(
-            schedule, _channels_last(x), w, shape[2:], strides, dilations, pads, groups, exact
+            schedule, _channels_last(x), w, shape[2:], strides, dilations, pads, groups, scrutiny
         )
     if bias is not None:
         y = storing.apply(

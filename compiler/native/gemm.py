@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx_lower.dialects.sizes import Size, ceil_div, product
 from onnx_lower.native.assembly import Value, Variable
-from onnx_lower.native.commands import Buffer, Call, Pointer, Schedule, blocks, numbered, rounded_up
+from onnx_lower.native.commands import Call, Pointer, Schedule, blocks, numbered, rounded_up
 from onnx_lower.native.kernel import KernelCode, task
 from onnx_lower.native.memory import LINE
 from onnx_lower.native.quantized import expand_panel
@@ -70,19 +70,23 @@ def _tiling(
     }
 
 
-def _point_at_rows(
-    f: KernelCode, pointers: Value, left: Value, rows: Value, rank: int, spatial: int
-) -> None:
-    """For each tap, where each row of the tile starts. The rows are the lanes of a vector."""
+def _places(f: KernelCode, rows: Value, rank: int) -> list[Value]:
+    """The coordinates of a vector of row numbers."""
     places = []
     for size in f.several("size", rank)[:0:-1]:
         # Exact, as the rows number far fewer than 2**53; integer division has no vector form.
-        outer = (rows.cast("sitofp", "double") / size.cast("sitofp", "double")).cast(
-            "fptosi", "i64"
-        )
+        quotient = rows.cast("sitofp", "double") / size.cast("sitofp", "double")
+        outer = quotient.cast("fptosi", "i64")
         places.append(rows - outer * size)
         rows = outer
-    places = [rows, *places[::-1]]
+    return [rows, *places[::-1]]
+
+
+def point_at_rows(
+    f: KernelCode, pointers: Value, left: Value, places: Sequence[Value], spatial: int
+) -> None:
+    """For each tap, where each row of the tile starts. The rows are the lanes of `places`."""
+    rank, lanes = len(places), places[-1].lanes
     plain = zip(places, f.several("stride", rank - spatial))
     offsets, number = sum((at * stride for at, stride in plain), f.size(0)), Variable(f.size(0))
     corners = [
@@ -94,11 +98,11 @@ def _point_at_rows(
         for axis, corner in enumerate(corners):
             shift = loops.enter_context(f.loop(0, f[f"kernel{axis}"])) * f[f"gap{axis}"]
             inside = inside & (corner + shift).below(f[f"limit{axis}"])
-            starts = starts.at((shift * f[f"pitch{axis}"]).splat(rows.lanes))
+            starts = starts.at((shift * f[f"pitch{axis}"]).splat(lanes))
         pointers.at(number.get(), "ptr").store(
             inside.select(starts, f.pointer("outside")) if spatial else starts
         )
-        number.set(number.get() + rows.lanes)
+        number.set(number.get() + lanes)
 
 
 @task
@@ -117,7 +121,7 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, weight_bits: in
     start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
     with f.loop(start, end, tile.rows) as top:
         rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
-        _point_at_rows(f, pointers, left, rows, rank, spatial)
+        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial)
         height = (end - top).min(tile.rows)
         upcoming = (
             upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)
@@ -152,7 +156,7 @@ class Product(NamedTuple):
     taps: Taps | None = None
     weight_bits: int = 32
 
-    def launch(self, schedule: Schedule, epilogue: Call, only_if: Buffer | None = None) -> None:
+    def launch(self, schedule: Schedule, epilogue: Call) -> None:
         sizes, strides = zip(*self.loops or [(1, 0)])
         kernel, tile = self.taps.kernel if self.taps else (), self.tile
         schedule.add(
@@ -168,7 +172,6 @@ class Product(NamedTuple):
                 tile.width,
                 int(self.weight_bits < 32),
             ),
-            only_if,
             **numbered(size=sizes, stride=strides),
             **(self.taps.arguments if self.taps else {}),
             **self.right,

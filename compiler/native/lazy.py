@@ -198,7 +198,7 @@ class Lazy:
                 groups[axis] = [(group[0][0] if group else None, target, select(size == 1, 0, 1))]
         return lazy.rebuilt(groups)
 
-    def slice(self, axis: int, start: Size, count: Size, step: int = 1) -> Lazy | None:
+    def slice(self, axis: int, start: Size, count: Size, step: Size = 1) -> Lazy | None:
         lazy = self.merged()
         groups, span = lazy._own(), lazy.span(axis)
         if len(span) > 1:

@@ -53,7 +53,7 @@ def _multiply(
 
 def matmul(schedule: Schedule, shape: Shape, a: Lazy, b: Lazy) -> Lazy:
     """Both have at least two axes. Gives float32."""
-    tile = tile_for(schedule.target, shape[-1])
+    tile = tile_for(schedule.target, shape[-1], a.shape[-1])
     if not same(product(b.shape[:-2]), 1):
         a, b = (storing.expand(schedule, x, (*shape[:-2], *x.shape[-2:])) for x in (a, b))
     if (weights := storing.constant_value(b)) is not None:
@@ -65,7 +65,7 @@ def matmul(schedule: Schedule, shape: Shape, a: Lazy, b: Lazy) -> Lazy:
 
 
 def quantized_matmul(schedule: Schedule, shape: Shape, a: Lazy, weights: QuantizedMatrix) -> Lazy:
-    tile = tile_for(schedule.target, shape[-1])
+    tile = tile_for(schedule.target, shape[-1], a.shape[-1])
     return _multiply(schedule, shape, a, tile, weights.arguments(tile), bits=weights.bits)
 
 
@@ -77,7 +77,7 @@ def byte_offsets(weights: Array) -> Array | None:
 
 def byte_matmul(schedule: Schedule, shape: Shape, a: Lazy, zero: Lazy, b: Lazy) -> Lazy:
     """`(a - zero) @ b`, for unsigned bytes `a` and a constant `b` that has `byte_offsets`."""
-    weights, tile = storing.constant_value(b), tile_for(schedule.target, shape[-1], "i32")
+    weights, tile = storing.constant_value(b), tile_for(schedule.target, shape[-1], element="i32")
     assert weights is not None
     offsets: Any = byte_offsets(weights)
     depth, columns = weights.shape

@@ -16,20 +16,33 @@ from onnx_lower.native.reductions import fold_row, prologue
 from onnx_lower.native.vector_math import exp_below_zero
 
 _BATCH_ELEMENTS = 2048
+_SHORT_SUM = 4096  # terms that are added in float32
 
 
-def exponentiate(f: KernelCode, row: Value, count: Value) -> Value:
-    """Replaces each x by exp(x - max), and gives the sum. A NaN anywhere makes that NaN."""
-    peak = fold_row(f, row, count, f.constant(-math.inf, "float"), Value.max).splat(f.lanes)
-    total = Variable(f.constant(0, "float", f.lanes))
-    for start, mask in f.vectors(count, f.lanes):
-        values = exp_below_zero(row.at(start).load("float", f.lanes, mask, -math.inf) - peak)
-        row.at(start).store(values)
-        total.set(total.get() + values)
-    return total.get().fold(operator.add)
+def softmax(f: KernelCode, row: Value, count: Value) -> None:
+    """In place. A NaN anywhere makes the whole row NaN."""
+    peak = fold_row(f, row, "float", count, f.constant(-math.inf, "float"), Value.max)
+    peak, total = peak.splat(f.lanes), Variable(f.constant(0, "double"))
+    with f.loop(0, count, _SHORT_SUM) as first:
+        part, sums = row.at(first), Variable(f.constant(0, "float", f.lanes))
+        for start, mask in f.vectors((count - first).min(_SHORT_SUM), f.lanes):
+            values = exp_below_zero(part.at(start).load("float", f.lanes, mask, -math.inf) - peak)
+            part.at(start).store(values)
+            sums.set(sums.get() + values)
+        total.set(total.get() + sums.get().fold(operator.add).cast("fpext", "double"))
+    _rescale(f, row, count, 1 / total.get().cast("fptrunc", "float"))
 
 
-def rescale(
+def _standardize(f: KernelCode, row: Value, count: Value, epsilon: Value) -> None:
+    """The statistics are float64, so that a constant row has exactly its value as its mean."""
+    zero, size = f.constant(0, "double"), count.cast("sitofp", "double")
+    mean = fold_row(f, row, "float", count, zero, operator.add) / size
+    spread = fold_row(f, row, "float", count, zero, operator.add, lambda x: (x - mean) * (x - mean))
+    deviation = ((spread / size).cast("fptrunc", "float") + epsilon).intrinsic("sqrt")
+    _rescale(f, row, count, 1 / deviation, mean.cast("fptrunc", "float"))
+
+
+def _rescale(
     f: KernelCode, row: Value, count: Value, factor: Value, shift: Value | None = None
 ) -> None:
     """The row must have room for whole vectors."""
@@ -52,25 +65,18 @@ def _tiling(threads: int, rows: int, length: int) -> dict[str, int]:
 
 
 @task
-def _normalize(f: KernelCode, softmax: bool) -> None:
+def _normalize(f: KernelCode, is_softmax: bool) -> None:
     number, scratch = f.parameters[2:]
     length, pitch, end = f["length"], f["pitch"], ((number + 1) * f["each"]).min(f["rows"])
     with f.loop(number * f["each"], end, f["batch"]) as top:
         height = (end - top).min(f["batch"])
         f.run("prologue", top, height, 0, length, scratch, pitch)
         with f.loop(0, height) as index:
-            row, zero = scratch.at(index * pitch), f.constant(0, "float")
-            if softmax:
-                rescale(f, row, length, 1 / exponentiate(f, row, length))
+            row = scratch.at(index * pitch)
+            if is_softmax:
+                softmax(f, row, length)
             else:
-                count = length.cast("sitofp", "float")
-                mean = fold_row(f, row, length, zero, operator.add) / count
-                spread = fold_row(
-                    f, row, length, zero, operator.add, lambda x: (x - mean) * (x - mean)
-                )
-                rescale(
-                    f, row, length, 1 / (spread / count + f.real("epsilon")).intrinsic("sqrt"), mean
-                )
+                _standardize(f, row, length, f.real("epsilon"))
         f.run("epilogue", top, height, 0, length, scratch, pitch)
 
 

@@ -13,6 +13,7 @@ from onnx_lower.lowering.graph import Block, Graph, Node, Opaque, values_in
 from onnx_lower.lowering.tensor import Tensor
 from onnx_lower.native import storing
 from onnx_lower.native.commands import Buffer, Schedule
+from onnx_lower.native.exactness import scrutiny
 from onnx_lower.native.guards import Guards, terms_in
 from onnx_lower.native.lazy import Lazy
 from onnx_lower.native.rules import RULES, Site, runs_natively
@@ -43,6 +44,7 @@ def _roots(nodes: Sequence[Node], leaving: set[Tensor]) -> set[Tensor]:
 class Partitioner:
     def __init__(self, graph: Graph, target: Target, runtime: Runtime) -> None:
         self.target, self.runtime, self.uses = target, runtime, graph.use_counts()
+        self.scrutiny = scrutiny(graph)
         self.segments: list[Segment] = []
 
     def is_native(self, node: Node, made: set[Any]) -> bool:
@@ -96,7 +98,9 @@ class Partitioner:
 
         for node in nodes:
             (result,), schedule.origin = node.results, node.origin
-            site = Site(schedule, result.shape, result.dtype, arrays.get(result))
+            site = Site(
+                schedule, result.shape, result.dtype, arrays.get(result), self.scrutiny[result]
+            )
             y = storing.converted(
                 RULES[node.op.name].build(site, *plain_arguments(node.args, lazy)), result.dtype
             )

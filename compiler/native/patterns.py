@@ -11,7 +11,7 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I8, I32, U8, Array
 from onnx_lower.dialects.torch import OPS
 from onnx_lower.dialects.torch.record import TensorInfo, TorchOp
-from onnx_lower.lowering.context import current
+from onnx_lower.lowering.context import current, op
 from onnx_lower.lowering.folding import evaluated
 from onnx_lower.lowering.graph import Graph, Node, values_in
 from onnx_lower.lowering.rewriting import rewrite
@@ -48,10 +48,10 @@ def _value(x: Any, depth: int = _DEPTH) -> Array | None:
 
 def _emit(name: str, result: Tensor, dtype: Any, *args: Any) -> Tensor:
     """The shape rule is the one of the op that it stands for."""
-    infer = OPS["aten.convolution"].infer if "convolution" in name else _product_type
     builder = current()
     (y,) = builder.append(
-        Node(TorchOp(name, infer, infer), args, builder.origin), [TensorInfo(result.shape, dtype)]
+        Node(TorchOp(name, _product_type, _product_type), args, builder.origin),
+        [TensorInfo(result.shape, dtype)],
     )
     return y.to(result.dtype)  # type: ignore[no-any-return]
 
@@ -134,9 +134,7 @@ def _convolution(
     )
     if not in_range or np.abs(value).reshape(len(value), -1).sum(1).max() * 255 >= 2**24:
         return None
-    return _emit(
-        "native.exact_convolution", result, F32, x.to(F32), constant(value, F32), None, *geometry
-    )
+    return op("aten.convolution", x.to(F32), constant(value, F32), None, *geometry).to(I32)
 
 
 def _max_pool(result: Tensor, x: Tensor, *window: Any) -> Tensor | None:

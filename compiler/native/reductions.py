@@ -35,33 +35,44 @@ def prologue(schedule: Schedule, lazy: Lazy, rows: Sequence[int], columns: Seque
     return row_function(schedule, nest, [len(nest.accesses) - 1])
 
 
+def _widened(value: Value, element: str) -> Value:
+    return value.cast("fpext", element)
+
+
 def fold_row(
     f: KernelCode,
     row: Value,
+    element: str,
     count: Value,
     identity: Value,
     combine: Callable[[Value, Value], Value],
     term: Callable[[Value], Value] = lambda x: x,
 ) -> Value:
-    """Combines `term` of each element, in four chains to hide the latency."""
-    element, lanes = identity.element, f.target.vector_bytes // BYTES[identity.element]
+    """Combines `term` of each element in the type of `identity`, in four chains to hide latency."""
+    lanes = f.target.vector_bytes // BYTES[identity.element]
     chains, whole = [Variable(identity.splat(lanes)) for _ in range(4)], count & -(4 * lanes)
+
+    def terms(start: Value, mask: Value | None = None) -> Value:
+        return term(_widened(row.at(start, element).load(element, lanes, mask), identity.element))
+
     with f.loop(0, whole, 4 * lanes) as start:
         for at, chain in enumerate(chains):
-            chain.set(
-                combine(chain.get(), term(row.at(start + at * lanes, element).load(element, lanes)))
-            )
+            chain.set(combine(chain.get(), terms(start + at * lanes)))
     total = Variable(fold(combine, [chain.get() for chain in chains]))
     for start, mask in f.vectors(count - whole, lanes):
-        values = term(row.at(whole + start, element).load(element, lanes, mask))
+        values = terms(whole + start, mask)
         total.set(combine(total.get(), values if mask is None else mask.select(values, identity)))
     return total.get().fold(combine)
 
 
+def _total_type(kind: str, dtype: DType) -> DType:
+    """In float64 a long sum of float32 does not drift, and one of equal terms is exact."""
+    return dtypes.F64 if kind == "sum" and dtype == dtypes.F32 else dtype
+
+
 def _identity(f: KernelCode, kind: str, dtype: DType) -> Value:
-    return f.constant(
-        0 if kind == "sum" else dtypes.extremes(dtype)[kind == "min"], memory_type(dtype)
-    )
+    value = 0 if kind == "sum" else dtypes.extremes(dtype)[kind == "min"]
+    return f.constant(value, memory_type(_total_type(kind, dtype)))
 
 
 def _along_tiling(threads: int, results: int, rows: int, length: int) -> dict[str, int]:
@@ -73,22 +84,20 @@ def _along_tiling(threads: int, results: int, rows: int, length: int) -> dict[st
 def _reduce_along(f: KernelCode, kind: str, dtype: DType) -> None:
     """Each result combines `rows` consecutive rows of the prologue."""
     identity, combine = _identity(f, kind, dtype), _COMBINERS[kind]
-    element, rows, length = identity.element, f["rows"], f["length"]
-    piece, results = f.stack(element, _PIECE), f.stack(element, _RESULTS)
+    element, wide = memory_type(dtype), identity.element
+    rows, length = f["rows"], f["length"]
+    piece, results = f.stack(element, _PIECE), f.stack(wide, _RESULTS)
     first = f.parameters[2] * f["each"]
     count = (f["results"] - first).min(f["each"])
     with f.loop(0, count) as index:
-        results.at(index, element).store(identity)
+        results.at(index, wide).store(identity)
     with f.loop(0, count * rows, f["batch"]) as top, f.loop(0, length, _PIECE) as left:
         height, width = (count * rows - top).min(f["batch"]), (length - left).min(_PIECE)
         f.run("prologue", first * rows + top, height, left, width, piece, width)
         with f.loop(0, height) as row:
-            slot = results.at((top + row) // rows, element)
+            slot, start = results.at((top + row) // rows, wide), piece.at(row * width, element)
             slot.store(
-                combine(
-                    slot.load(element),
-                    fold_row(f, piece.at(row * width, element), width, identity, combine),
-                )
+                combine(slot.load(wide), fold_row(f, start, element, width, identity, combine))
             )
     f.run("epilogue", 0, 1, first, count, results, 0)
 
@@ -101,33 +110,29 @@ def _across_tiling(threads: int, outer: int, columns: int) -> dict[str, int]:
 def _reduce_across(f: KernelCode, kind: str, dtype: DType) -> None:
     """Each row of results combines `rows` consecutive rows of the prologue, column by column."""
     identity, combine = _identity(f, kind, dtype), _COMBINERS[kind]
-    element, rows, batch = identity.element, f["rows"], _PIECE // _RESULTS
-    piece, results = f.stack(element, _PIECE), f.stack(element, _RESULTS)
-    lanes, (outer, across) = (
-        f.target.vector_bytes // BYTES[element],
-        f.unravel(f.parameters[2], [f["across"]]),
-    )
+    element, wide = memory_type(dtype), identity.element
+    rows, batch = f["rows"], _PIECE // _RESULTS
+    piece, results = f.stack(element, _PIECE), f.stack(wide, _RESULTS)
+    lanes = f.target.vector_bytes // BYTES[wide]
+    outer, across = f.unravel(f.parameters[2], [f["across"]])
     left = across * _RESULTS
     width = (f["columns"] - left).min(_RESULTS)
     with f.loop(0, width, lanes) as column:
-        results.at(column, element).store(identity.splat(lanes))
+        results.at(column, wide).store(identity.splat(lanes))
     with f.loop(0, rows, batch) as top:
         height = (rows - top).min(batch)
         f.run("prologue", outer * rows + top, height, left, width, piece, _RESULTS)
         with f.loop(0, width, lanes) as column:
-            total, slot = Variable(identity.splat(lanes)), results.at(column, element)
+            total, slot = Variable(identity.splat(lanes)), results.at(column, wide)
             with f.loop(0, height) as row:
-                total.set(
-                    combine(
-                        total.get(), piece.at(row * _RESULTS + column, element).load(element, lanes)
-                    )
-                )
-            slot.store(combine(slot.load(element, lanes), total.get()))
+                values = piece.at(row * _RESULTS + column, element).load(element, lanes)
+                total.set(combine(total.get(), _widened(values, wide)))
+            slot.store(combine(slot.load(wide, lanes), total.get()))
     f.run("epilogue", outer, 1, left, width, results, 0)
 
 
 def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bool) -> Lazy:
-    """The loops run in the order of the main input, and so does the result."""
+    """The loops run in the order of the main input, and so does the result, which may be wider."""
     x = x.merged()
     loops, lead = x.loops, storing.leading_access(x)
     order = list(range(len(loops))) if lead is None else storing.by_stride(x.accesses[lead])
@@ -167,7 +172,7 @@ def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bo
     matrix: list[Size] = [1, product(results)] if along else [product(results[:-1]), results[-1]]
     y = storing.view(
         schedule,
-        storing.produced(schedule, x.dtype, matrix, 1, launch),
+        storing.produced(schedule, _total_type(kind, x.dtype), matrix, 1, launch),
         *(loops[at] for at in kept),
     )
     groups = [

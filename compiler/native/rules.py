@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I64, DType
-from onnx_lower.dialects.sizes import Size, product
+from onnx_lower.dialects.sizes import Size, product, select
 from onnx_lower.dialects.torch import OPS
 from onnx_lower.dialects.torch.movement import pad_pairs, slice_bound
 from onnx_lower.dialects.torch.record import Shape, replaced
@@ -19,6 +19,7 @@ from onnx_lower.lowering.tensor import Tensor
 from onnx_lower.native import convolutions, matrices, reductions, storing
 from onnx_lower.native.attention import attention
 from onnx_lower.native.commands import Schedule
+from onnx_lower.native.exactness import Scrutiny
 from onnx_lower.native.instructions import instruction, is_computable, is_movable
 from onnx_lower.native.joining import concatenated, padded
 from onnx_lower.native.lazy import Lazy, combined
@@ -35,6 +36,7 @@ class Site:
     shape: Shape
     dtype: DType
     destination: Lazy | None  # where the result must end up, if it leaves the segment
+    scrutiny: Scrutiny
 
     def apply(self, name: str, *operands: Lazy, dtype: DType | None = None) -> Lazy:
         return storing.apply(
@@ -148,7 +150,8 @@ def _slice(site: Site, x: Lazy, axis: int, start: Size, end: Size, step: int) ->
         axis,
         slice_bound(start, size, 0, size),
         site.shape[axis],
-        min(step, 2**31),
+        # A huge step takes one element, and must not overflow a stride.
+        step if step < 2**31 else select(site.shape[axis] > 1, step, 1),
     )
 
 
@@ -259,8 +262,8 @@ def _reduce(kind: str, site: Site, x: Lazy, axes: Sequence[int], keep: bool, *_:
         return site.apply(
             "aten.div.Tensor",
             y,
-            storing.scalar(product(x.shape[axis] for axis in axes), wide),
-            dtype=wide,
+            storing.scalar(product(x.shape[axis] for axis in axes), y.dtype),
+            dtype=y.dtype,
         )
     if (
         kind != "sum" and wide != x.dtype and not dtypes.is_float(wide)
@@ -336,12 +339,9 @@ def _convolves(
     return _single(x) and None not in w.static_shape and usable
 
 
-def _convolution(site: Site, *args: Any, **options: Any) -> Lazy:
-    return convolutions.convolution(site.schedule, site.shape, *args, **options)
-
-
-_rule("aten.convolution", _convolves)(_convolution)
-_rule("native.exact_convolution", _convolves)(partial(_convolution, exact=True))
+@_rule("aten.convolution", _convolves)
+def _convolution(site: Site, *args: Any) -> Lazy:
+    return convolutions.convolution(site.schedule, site.shape, *args, scrutiny=site.scrutiny)  # type: ignore[misc]
 
 
 def _pools(x: Tensor, kernel: Sequence[int], *_: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import struct
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_int64
@@ -28,20 +27,28 @@ _HEADER = 3
 _KEPT_LAYOUTS = 64
 
 
+class _Arena(NamedTuple):
+    memory: Array
+    address: int
+
+
 class Runtime:
-    """What the segments of one program share. Each calling thread has an arena of its own."""
+    """What the segments of one program share. Each run under way has an arena of its own."""
 
     def __init__(self, pool: Pool, profile: Profile | None) -> None:
-        self.pool, self.profile, self.local = pool, profile, threading.local()
+        self.pool, self.profile = pool, profile
+        self.free_arenas: list[_Arena] = []
 
-    def arena(self, size: int) -> int:
-        local = self.local.__dict__
-        if local.get("size", -1) < size:
-            local.clear()
-            memory = aligned_empty([size + LINE], U8)
-            local.update(memory=memory, size=size, address=memory.ctypes.data)
-        address: int = local["address"]
-        return address
+    def arena(self, size: int) -> _Arena:
+        try:
+            arena = self.free_arenas.pop()
+            if arena.memory.size >= size + LINE:
+                return arena
+            del arena
+        except IndexError:
+            pass
+        memory = aligned_empty([size + LINE], U8)
+        return _Arena(memory, memory.ctypes.data)
 
 
 class _Layout(NamedTuple):
@@ -64,7 +71,6 @@ def _buffers(command: Command) -> Iterator[Buffer]:
     for call in calls_in(command.call):
         pointers = (call.arguments.get(name) for name in call.kernel.words)
         yield from (pointer.buffer for pointer in pointers if isinstance(pointer, Pointer))
-    yield from [command.only_if] if command.only_if else []
 
 
 class Segment:
@@ -179,12 +185,10 @@ class Segment:
             return start
 
         for index, (command, tiling) in enumerate(zip(commands, tilings)):
-            flag = offsets[self._buffers[command.only_if]] if command.only_if else 0
             entry = (
                 command.call.kernel.address,
                 tiling["tasks"],
                 scratch[index],
-                flag,
                 append(command.call, tiling),
             )
             words[_HEADER + index * len(COMMAND) : _HEADER + (index + 1) * len(COMMAND)] = entry
@@ -211,14 +215,14 @@ class Segment:
             layout = self._layouts[sizes] = self._lay_out(key)
         results = [make(shape, dtype) for make, shape, dtype in layout.results]
         arrays = [*map(np.ascontiguousarray, args[: self.inputs]), *results]
-        packed = self._pack(0, runtime.arena(layout.arena_bytes), 0, 0, *map(id, arrays))
+        arena = runtime.arena(layout.arena_bytes)
+        packed = self._pack(0, arena.address, 0, 0, *map(id, arrays))
         bases = self._bases.from_buffer_copy(packed)
         if runtime.profile is not None:
             self._run_timed(layout, bases, runtime.profile)
-        elif layout.parallel:
-            runtime.pool.run(layout.address, bases)
         else:
-            runtime.pool.run_alone(layout.address, bases, 0)
+            runtime.pool.run(layout.address, bases, layout.parallel)
+        runtime.free_arenas.append(arena)
         if bases[FAULT_SITE]:
             origin, size = self.schedule.fault_sites[bases[FAULT_SITE] - 1]
             try:
@@ -234,7 +238,7 @@ class Segment:
         for index, command in enumerate(self.schedule.commands):
             table[:2] = _HEADER + index * len(COMMAND), _HEADER + (index + 1) * len(COMMAND)
             start = time.perf_counter()
-            self.runtime.pool.run(address, bases)
+            self.runtime.pool.run(address, bases, layout.parallel)
             profile.add(
                 command.origin,
                 command.call.kernel.name.partition(".")[0],

@@ -280,9 +280,9 @@ def view(schedule: Schedule, lazy: Lazy, *shape: Size) -> Lazy:
 
 
 def narrow(
-    schedule: Schedule, lazy: Lazy, axis: int, start: Size, count: Size, step: int = 1
+    schedule: Schedule, lazy: Lazy, axis: int, start: Size, count: Size, step: Size = 1
 ) -> Lazy:
-    if same(start, 0) and step == 1 and same(count, lazy.shape[axis]):
+    if same(start, 0) and same(step, 1) and same(count, lazy.shape[axis]):
         return lazy
     return forced(schedule, lazy, lambda x: x.slice(axis, start, count, step))
 

@@ -17,6 +17,8 @@ from onnx_lower.native.lazy import Lazy
 from onnx_lower.native.memory import LINE, aligned_empty
 from onnx_lower.native.target import Target
 
+_SHORT_SUM = 4096  # terms; in float32, a sum of far more would drift
+
 
 class Tile(NamedTuple):
     rows: int
@@ -24,13 +26,14 @@ class Tile(NamedTuple):
     lanes: int
     # An integer tile's elements are four unsigned bytes on the left and four signed on the right.
     element: str = "float"
+    long: bool = False  # whether its sums may have so many terms that they are made in parts
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
 
-def tile_for(target: Target, columns: Size, element: str = "float") -> Tile:
+def tile_for(target: Target, columns: Size, terms: Size = 0, element: str = "float") -> Tile:
     """The widest shape that wastes the fewest lanes."""
     heights = {4: 6, 3: 8, 2: 12, 1: 12} if target.registers == 32 else {2: 6, 1: 8}
     if element != "float" and not target.has("avx512vnni"):  # the dot product needs spare registers
@@ -42,7 +45,9 @@ def tile_for(target: Target, columns: Size, element: str = "float") -> Tile:
         vectors = min(
             heights, key=lambda count: blocks(needed, count) * count * slowdown.get(count, 1)
         )
-    return Tile(heights[vectors], vectors, target.lanes, element)
+    return Tile(
+        heights[vectors], vectors, target.lanes, element, (terms <= 4 * _SHORT_SUM) is not True
+    )
 
 
 def _dot_bytes(total: Value, a: Value, b: Value) -> Value:
@@ -67,14 +72,18 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
     """For each tap, `pointers` has the start of each row's `depth` elements."""
     pointers, taps, depth, panel, out, out_stride, upcoming = f.parameters[2:]
     element, lanes = tile.element, tile.lanes
-    sums = [
-        [Variable(f.constant(0, element, lanes)) for _ in range(tile.vectors)]
-        for _ in range(height)
+    zero = f.constant(0, element, lanes)
+    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
+    places = [
+        (total, out.at(out_stride * index + at * lanes))
+        for index, totals in enumerate(sums)
+        for at, total in enumerate(totals)
     ]
-    with f.loop(0, taps) as tap:
+
+    def add_terms(tap: Value, start: Value | int, end: Value) -> None:
         rows = [pointers.at(tap * tile.rows + row, "ptr").load("ptr") for row in range(height)]
         weights, ahead = panel.at(tap * depth * tile.width), upcoming.at(tap * depth * LINE, "i8")
-        with f.loop(0, depth) as k:
+        with f.loop(start, end) as k:
             ahead.at(k * LINE, "i8").prefetch()
             right = [
                 weights.at(k * tile.width + at * lanes).load(element, lanes)
@@ -88,9 +97,20 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
                         if left.is_float
                         else _dot_bytes(total.get(), left, vector)
                     )
-    for index, totals in enumerate(sums):
-        for at, total in enumerate(totals):
-            out.at(out_stride * index + at * lanes).store(total.get())
+
+    if not tile.long:
+        with f.loop(0, taps) as tap:
+            add_terms(tap, 0, depth)
+        for total, place in places:
+            place.store(total.get())
+        return
+    for _, place in places:
+        place.store(zero)
+    with f.loop(0, taps) as tap, f.loop(0, depth, _SHORT_SUM) as start:
+        add_terms(tap, start, (start + _SHORT_SUM).min(depth))
+        for total, place in places:
+            place.store(place.load(element, lanes) + total.get())
+            total.set(zero)
 
 
 def multiply_tile(f: KernelCode, tile: Tile, rows: Value, *args: Value | int) -> None:

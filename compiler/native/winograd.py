@@ -1,28 +1,33 @@
 """Winograd's minimal filtering, for convolutions of stride 1 over one or two axes.
 
 Each axis computes four outputs at a time from a piece of the kernel, in fewer multiplications than
-the direct way. The transforms would spread an infinity to its neighbours, so any result that is
-not finite raises a flag, and the direct kernel then runs in its place.
+the direct way. A tile that fails the guard is computed the direct way after all.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from onnx_lower.dialects.dtypes import I64, Array
+from onnx_lower.dialects.dtypes import Array
 from onnx_lower.dialects.sizes import ceil_div, product
-from onnx_lower.native.assembly import Value, Variable
-from onnx_lower.native.commands import Buffer, Call, Pointer, Schedule, blocks, numbered, rounded_up
-from onnx_lower.native.gemm import Product
+from onnx_lower.dialects.torch.windows import extent
+from onnx_lower.native.assembly import Value
+from onnx_lower.native.commands import Call, Schedule, blocks, numbered, rounded_up
+from onnx_lower.native.exactness import Scrutiny
+from onnx_lower.native.gemm import Product, point_at_rows
 from onnx_lower.native.kernel import KernelCode, task
-from onnx_lower.native.tiles import Tile, constant_pointer, multiply_rows, packed
+from onnx_lower.native.tiles import Tile, constant_pointer, multiply_rows, multiply_tile, packed
+from onnx_lower.native.winograd_guard import Guard, channel_bounds
 
 _OUTPUTS = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
+_MAX_TILES = 48  # in one task; a multiple of every tile's height
+_MAX_TAPS = 128
 _SCRATCH_BYTES = 1 << 19
 _MAX_WEIGHT_BYTES = 10 << 20
 
@@ -92,11 +97,11 @@ def _tiling(
     threads: int, tiles: int, points: int, depth: int, wide: int, height: int
 ) -> dict[str, int]:
     fitting = max(_SCRATCH_BYTES // (4 * points * (depth + wide)) // height, 2) * height
-    count = rounded_up(blocks(tiles, min(fitting, 48)), threads)
+    count = rounded_up(blocks(tiles, min(fitting, _MAX_TILES)), threads)
     each = max(rounded_up(blocks(tiles, max(count, 1)), height), height)
     # The extra line keeps the planes from falling into the same cache sets.
     plane, out_plane = each * depth + 16, each * wide + 16
-    floats = points * (plane + out_plane) + _OUTPUTS**2 * wide
+    floats = points * (plane + out_plane) + (_OUTPUTS**2 + height) * wide
     return {
         "tasks": blocks(tiles, each),
         "scratch": 4 * floats,
@@ -121,27 +126,24 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
     points, wide, first = side**rank, f["panels"] * tile.width, number * f["each"]
     count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
     out, starts = sums.at(f["out_plane"] * points), f.stack("ptr", points)
-    with f.loop(0, count) as index, f.loop(0, f["pieces"]) as piece:
+    safe = f.stack("i8", _MAX_TILES)
+    with f.loop(0, count) as index:
         image, corner = _corner(f, first + index, rank)
-        found = [(f.constant(1, "i1"), f.pointer("left").at(image * f["image_pitch"]))]
-        for axis, place in enumerate(corner):
-            places = [
-                place - f[f"pad{axis}"] + (piece * taps + at) * f[f"gap{axis}"]
-                for at in range(side)
-            ]
-            moves = [(at.below(f[f"limit{axis}"]), at * f[f"pitch{axis}"]) for at in places]
-            found = [(inside & ok, start.at(by)) for inside, start in found for ok, by in moves]
-        for at, (inside, start) in enumerate(found):
-            starts.at(at, "ptr").store(inside.select(start, f.pointer("outside")))
-        with f.loop(0, channels, lanes) as channel:
-            place = inputs.at(index * depth + piece * channels + channel)
-            _transform(
-                f,
-                to_points,
-                rank,
-                lambda at: starts.at(at, "ptr").load("ptr").at(channel).load("float", lanes),
-                lambda at, value: place.at(f["plane"] * at).store(value),
-            )
+        guard = Guard(f)
+        with f.loop(0, f["pieces"]) as piece:
+            _point_at_pixels(f, starts, image, corner, piece * taps, side)
+            with f.loop(0, points, side) as line:
+                guard.add_line([starts.at(line + at, "ptr").load("ptr") for at in range(side)])
+            with f.loop(0, channels, lanes) as channel:
+                place = inputs.at(index * depth + piece * channels + channel)
+                _transform(
+                    f,
+                    to_points,
+                    rank,
+                    lambda at: starts.at(at, "ptr").load("ptr").at(channel).load("float", lanes),
+                    lambda at, value: place.at(f["plane"] * at).store(value),
+                )
+        safe.at(index, "i8").store(guard.passes().cast("zext", "i8"))
     with f.loop(0, points) as point:
         plane, weights = inputs.at(point * f["plane"]), f.pointer("right").at(point * depth * wide)
         multiply_rows(
@@ -154,25 +156,51 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
             f["panels"],
             sums.at(point * f["out_plane"]),
         )
-    poison = Variable(f.constant(0, "float", lanes))
-
-    def save(at: Any, value: Value) -> None:
-        out.at(wide * at + column).store(value)
-        poison.set(poison.get() + value * 0)
-
     with f.loop(0, count) as index:
-        with f.loop(0, f["columns"], lanes) as column:
+        image, corner = _corner(f, first + index, rank)
+        is_safe = safe.at(index, "i8").load("i8").ne(0)
+        with f.when(is_safe), f.loop(0, f["columns"], lanes) as column:
             source = sums.at(index * wide + column)
             _transform(
                 f,
                 to_outputs,
                 rank,
                 lambda at: source.at(f["out_plane"] * at).load("float", lanes),
-                save,
+                lambda at, value: out.at(wide * at + column).store(value),
             )
-        _hand_over(f, *_corner(f, first + index, rank), out, wide)
-    with f.when(poison.get().ne(0).any()):
-        f.pointer("flag").store(f.size(1))
+        with f.when(~is_safe):
+            _convolve_directly(f, tile, image, corner, out, wide)
+        _hand_over(f, image, corner, out, wide)
+
+
+def _point_at_pixels(
+    f: KernelCode, starts: Value, image: Value, corner: Sequence[Value], first_tap: Value, side: int
+) -> None:
+    found = [(f.constant(1, "i1"), f.pointer("left").at(image * f["stride0"]))]
+    for axis, place in enumerate(corner):
+        places = [
+            place - f[f"pad{axis}"] + (first_tap + at) * f[f"gap{axis}"] for at in range(side)
+        ]
+        moves = [(at.below(f[f"limit{axis}"]), at * f[f"pitch{axis}"]) for at in places]
+        found = [(inside & ok, start.at(by)) for inside, start in found for ok, by in moves]
+    for at, (inside, start) in enumerate(found):
+        starts.at(at, "ptr").store(inside.select(start, f.pointer("outside")))
+
+
+def _convolve_directly(
+    f: KernelCode, tile: Tile, image: Value, corner: Sequence[Value], out: Value, wide: Value
+) -> None:
+    rank, taps, channels = len(corner), f["taps"], f["channels"]
+    pointers, count = f.stack("ptr", _MAX_TAPS * tile.rows), f.size(_OUTPUTS**rank)
+    with f.loop(0, count, tile.rows) as top:
+        numbers = f.constant(range(tile.rows), "i64") + top
+        steps = f.unravel(numbers, [f.size(_OUTPUTS)] * (rank - 1))
+        places = [at + step * gap for at, step, gap in zip(corner, steps, f.several("gap", rank))]
+        point_at_rows(f, pointers, f.pointer("left"), [image, *places], rank)
+        with f.loop(0, f["panels"]) as index:
+            panel = f.pointer("direct").at(index * taps * channels * tile.width)
+            height, place = (count - top).min(tile.rows), out.at(top * wide + index * tile.width)
+            multiply_tile(f, tile, height, pointers, taps, channels, panel, place, wide, panel)
 
 
 def _hand_over(
@@ -190,11 +218,6 @@ def _hand_over(
             f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * _OUTPUTS), wide)
 
 
-@task
-def _clear(f: KernelCode) -> None:
-    f.pointer("flag").store(f.size(0))
-
-
 def _piece_size(direct: Product, w: Array) -> int | None:
     """How many taps go together, if this wins."""
     assert direct.taps is not None
@@ -206,25 +229,29 @@ def _piece_size(direct: Product, w: Array) -> int | None:
         or min(filters, channels) < 32
     ):
         return None
+    # The guard overlooks the padding, so no window may lie in that alone.
+    window, counts = direct.taps, [count for count, _ in direct.loops[1:]]
+    for size, count, pad, width, gap in zip(
+        window.sizes, counts, window.pads, kernel, window.dilations
+    ):
+        if ((pad < extent(width, gap)) & (count - pad <= size)) is not True:
+            return None
     if kernel == [3, 3] and max(direct.taps.dilations) == 1:
         taps, weights = 3, 36
-    elif len(kernel) == 1 and kernel[0] >= 3:
+    elif len(kernel) == 1 and 3 <= kernel[0] <= _MAX_TAPS:
         taps = min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3))
         weights = blocks(kernel[0], taps) * (taps + 3)
     else:
         return None
     # The larger weights must be used often enough to pay for being fetched.
     enough = not isinstance(direct.rows, int) or direct.rows >= 12 * _OUTPUTS ** len(kernel)
-    return (
-        taps
-        if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES and np.isfinite(w).all()
-        else None
-    )
+    return taps if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES else None
 
 
-def launcher(schedule: Schedule, direct: Product, w: Array) -> Callable[[Call], None] | None:
-    """Launches this kernel, and then the direct one for the case that it raises its flag."""
-    if (taps := _piece_size(direct, w)) is None:
+def launcher(
+    schedule: Schedule, direct: Product, w: Array, scrutiny: Scrutiny
+) -> Callable[[Call], None] | None:
+    if (taps := _piece_size(direct, w)) is None or (bounds := channel_bounds(w, scrutiny)) is None:
         return None
     (filters, channels, *kernel), tile, window = w.shape, direct.tile, direct.taps
     assert window is not None
@@ -240,13 +267,12 @@ def launcher(schedule: Schedule, direct: Product, w: Array) -> Callable[[Call], 
             (whole @ to_points.T).transpose(3, 2, 1, 0).reshape(-1, pieces * channels, filters)
         )
     right, panels = constant_pointer(packed(matrices, tile.width)), blocks(filters, tile.width)
-    points = len(matrices)
+    points, bounds_pointer = len(matrices), constant_pointer(bounds)
     (batch, image_pitch), counts = direct.loops[0], [size for size, _ in direct.loops[1:]]
     tiles = [ceil_div(count, _OUTPUTS * gap) * gap for count, gap in zip(counts, window.dilations)]
 
     def launch(epilogue: Call) -> None:
-        flag, count = Buffer(1, I64), batch * product(tiles)
-        schedule.add(_clear(schedule.target), _one_task, (), flag=Pointer(flag))
+        count = batch * product(tiles)
         schedule.add(
             _winograd(schedule.target, tile, rank, taps),
             _tiling,
@@ -255,20 +281,17 @@ def launcher(schedule: Schedule, direct: Product, w: Array) -> Callable[[Call], 
             **numbered(tiles=tiles, count=counts),
             left=direct.left,
             right=right,
-            flag=Pointer(flag),
+            direct=direct.right["right"],
+            bounds=bounds_pointer,
+            taps=math.prod(kernel),
             epilogue=epilogue,
             count=count,
-            image_pitch=image_pitch,
+            stride0=image_pitch,
             pieces=pieces,
             panels=panels,
             channels=channels,
             depth=pieces * channels,
             columns=filters,
         )
-        direct.launch(schedule, epilogue, only_if=flag)
 
     return launch
-
-
-def _one_task(threads: int) -> dict[str, int]:
-    return {"tasks": 1}

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from onnx_lower.data.files import file_contents, output_stream, standard_input
 from onnx_lower.dialects.errors import Error
-from onnx_lower.importer.files import file_contents
 from onnx_lower.text.parsing import parse_module
 from onnx_lower.text.printing import write_module
-from onnx_lower.text.saving import output_stream, save_module
+from onnx_lower.text.saving import default_weights, save_module
 
 _SEPARATOR = b"// -----"
 
@@ -50,17 +49,14 @@ class Driver(xDSLOptMain):
     def run(self) -> None:
         args = self.args
         source = Path(args.input_file) if args.input_file not in (None, "-") else None
-        data = file_contents(source).obj if source else sys.stdin.buffer.read()
+        data = file_contents(source).obj if source else standard_input()
         chunks = bytes(data).split(_SEPARATOR) if args.split_input_file else [data]
         results = [
             self._transformed(chunk, str(source or "stdin"), source.parent if source else Path())
             for chunk in chunks
         ]
-        output, inputs = (
-            Path(args.output_file) if args.output_file else None,
-            [source] if source else [],
-        )
-        weights = args.weights or ("elide" if output is None and sys.stdout.isatty() else "inline")
+        output = Path(args.output_file) if args.output_file else None
+        weights = args.weights or default_weights(output)
         stock = (
             args.target != "mlir"
             or args.print_op_generic
@@ -68,10 +64,10 @@ class Driver(xDSLOptMain):
             or args.syntax_highlight
         )
         if len(results) == 1 and isinstance(results[0], ModuleOp) and not stock:
-            return save_module(results[0], output, weights, inputs)
+            return save_module(results[0], output, weights)
         if weights not in ("inline", "elide"):
             raise Error("a weights file goes with one module, in the usual syntax")
-        with output_stream(output, inputs) as stream:
+        with output_stream(output) as stream:
             for index, result in enumerate(results):
                 stream.write(_SEPARATOR + b"\n" if index else b"")
                 if isinstance(result, Error) or stock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRLexer
 
+from onnx_lower.data.files import UTF_16_ADVICE, file_contents, is_utf_16
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.literals import blob_payload, from_raw_bytes
 from onnx_lower.dialects.names import text_of, unescaped
 from onnx_lower.dialects.torch.syntax import TorchOperation
-from onnx_lower.importer.files import file_contents
 from onnx_lower.text.weight_files import CHECKSUM, WEIGHT_FILE, WeightFile
 from onnx_lower.universe import DIALECTS
 
@@ -58,7 +59,10 @@ def _split(data: Any, name: str) -> tuple[str, dict[str, memoryview]]:
 
 
 class _Parser(Parser):
-    def __init__(self, ctx: Context, data: Any, name: str, folder: Path) -> None:
+    def __init__(
+        self, ctx: Context, data: Any, name: str, folder: Path, weights: Mapping[str, Array]
+    ) -> None:
+        self.weights = weights
         text, self.blobs = _split(data, name)
         named = _WEIGHT_FILE.search(text.partition("func.func")[0])
         self.weight_file = WeightFile(folder / unescaped(named[1])) if named else None
@@ -67,6 +71,8 @@ class _Parser(Parser):
         super().__init__(ctx, text, name)
 
     def resource(self, key: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        if key in self.weights:
+            return self.weights[key]
         if key in self.blobs:
             return from_raw_bytes(blob_payload(self.blobs[key]), shape, dtype)
         if self.weight_file is None:
@@ -81,13 +87,23 @@ class _Parser(Parser):
 
 
 def parse_module(
-    data: Any, name: str, folder: Path, ctx: Context | None = None, verify: bool = True
+    data: Any,
+    name: str,
+    folder: Path,
+    ctx: Context | None = None,
+    verify: bool = True,
+    weights: Mapping[str, Array] | None = None,
 ) -> ModuleOp:
-    """`data` is bytes or a mapped file. A weights file that it names is relative to `folder`."""
+    """`data` is bytes or a mapped file. A weights file that it names is relative to `folder`.
+
+    `weights` are resources that are not in the text.
+    """
+    if is_utf_16(data):
+        raise Error(f"{quoted(name)} {UTF_16_ADVICE}")
     parser = _Parser.__new__(_Parser)
     position = 0
     try:
-        parser.__init__(ctx or context(), data, name, folder)  # type: ignore[misc]
+        parser.__init__(ctx or context(), data, name, folder, weights or {})  # type: ignore[misc]
         try:
             module = parser.parse_module()
         finally:

@@ -10,11 +10,11 @@ from typing import IO
 
 import numpy as np
 
+from onnx_lower.data.files import file_contents
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.literals import from_raw_bytes, raw_bytes
-from onnx_lower.importer.files import file_contents
 
 # Attributes of the module.
 WEIGHT_FILE, CHECKSUM = "onnx_lower.weights", "onnx_lower.weights_crc32"

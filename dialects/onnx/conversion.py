@@ -10,6 +10,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
+from onnx_lower.dialects.dtypes import BOOL, I64
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import Origin, decoded
@@ -165,7 +166,9 @@ class Converter:
         attributes, graphs = {}, {}
         for name, (attribute, home) in _resolved_attributes(node, scope).items():
             if attribute.type == AttributeProto.GRAPH:
-                graphs[name] = self._subgraph(attribute.g, home.nested(origin))
+                graphs[name] = self._subgraph(
+                    attribute.g, home.nested(origin), origin.op_type == "Loop"
+                )
             else:
                 attributes[name] = plain(attribute_value(attribute, self.external))
         if graphs:
@@ -181,10 +184,16 @@ class Converter:
         scope.block.add_op(op)
         return op.results
 
-    def _subgraph(self, graph: GraphProto, scope: Scope) -> Region:
+    def _subgraph(self, graph: GraphProto, scope: Scope, is_loop: bool) -> Region:
         constants = {tensor.name for tensor in graph.initializer}
-        names = [value.name for value in graph.input if value.name not in constants]
-        scope.block = Block(arg_types=[VALUE] * len(names))
+        inputs = [value for value in graph.input if value.name not in constants]
+        types: list[Attribute] = [VALUE] * len(inputs)
+        # Nothing else says whether a loop's counter and condition are scalars or have one axis.
+        for at, (value, dtype) in enumerate(zip(inputs, (I64, BOOL) if is_loop else ())):
+            if value.type.tensor_type.shape.dim:
+                types[at] = tensor_type((1,), dtype)
+        names = [value.name for value in inputs]
+        scope.block = Block(arg_types=types)
         scope.values = scope.values.new_child(dict(zip(names, scope.block.args)))
         results = self.graph(graph, scope, [value.name for value in graph.output])
         scope.block.add_op(YieldOp.create(operands=results))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnx_lower.dialects.errors import Invalid, quoted
 from onnx_lower.dialects.names import Origin, decoded
@@ -19,6 +19,20 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for graph in subgraphs(node):
             yield from all_nodes(graph.node)
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Initializers and attributes alike, in subgraphs and functions too."""
+    graphs = [model.graph]
+    for node in all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)]):
+        graphs += subgraphs(node)
+        for attribute in node.attribute:
+            sparse = attribute.sparse_tensor
+            yield from (attribute.t, *attribute.tensors, sparse.values, sparse.indices)
+    for graph in graphs:
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
 
 
 def given_names(graph: GraphProto) -> list[str]:

@@ -17,6 +17,7 @@ from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.types import (
     MAX_RANK,
     ListType,
+    MapType,
     OptionalType,
     TensorType,
     TorchType,
@@ -94,8 +95,11 @@ def declared_type(proto: TypeProto) -> tuple[TorchType, tuple[str, ...]]:
             kind == "optional_type" and isinstance(inner, ListType)
         ):
             return (ListType if kind == "sequence_type" else OptionalType)(inner), names
+    if kind == "map_type" and proto.map_type.value_type.HasField("tensor_type"):
+        codes = proto.map_type.key_type, proto.map_type.value_type.tensor_type.elem_type
+        return MapType(tuple(tensor_type((), dtypes.from_onnx(code)) for code in codes)), ()
     if kind != "tensor_type":
-        raise Unsupported("only tensors, sequences of tensors and optionals of these are supported")
+        raise Unsupported("it is not a tensor, a sequence or an optional of tensors, or a map")
     dims, dtype = proto.tensor_type.shape.dim, dtypes.from_onnx(proto.tensor_type.elem_type)
     if not proto.tensor_type.HasField("shape"):
         return tensor_type(None, dtype), ()

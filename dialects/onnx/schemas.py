@@ -14,7 +14,7 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.errors import Invalid, Unsupported, quoted
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.onnx.protos import attribute_value
-from onnx_lower.dialects.types import ListType, OptionalType, TorchType, innermost
+from onnx_lower.dialects.types import ListType, MapType, OptionalType, TorchType, innermost
 
 NEWEST_OPSETS = {domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()}
 _OPTION = OpSchema.FormalParameterOption
@@ -28,12 +28,18 @@ _PYTHON_TYPES: dict[str, Any] = {
 }
 
 
+def element_name(code: int) -> str:
+    return str(onnx.TensorProto.DataType.Name(code)).lower()
+
+
 def type_name(of: TorchType) -> str:
     """As schemas spell it: `seq(tensor(float))`."""
     if isinstance(of, ListType | OptionalType):
         return f"{'seq' if isinstance(of, ListType) else 'optional'}({type_name(of.data)})"
-    code = dtypes.ELEMENT_TYPES[innermost(of).dtype].onnx
-    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+    tensor = f"tensor({element_name(dtypes.ELEMENT_TYPES[innermost(of).dtype].onnx)})"
+    if isinstance(of, MapType):
+        return f"map({element_name(dtypes.ELEMENT_TYPES[of.key_dtype].onnx)},{tensor})"
+    return tensor
 
 
 class Schema:

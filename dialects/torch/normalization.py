@@ -78,13 +78,19 @@ def _layer_norm_type(
     return TensorInfo(x.shape, common_dtype(x, scale, bias, kinds="f"))
 
 
+def _sums_of_squares(rows: Array) -> Array:
+    """BLAS is quicker, but only NumPy's pairwise sum keeps its accuracy on a long row."""
+    return np.asarray(np.vecdot(rows, rows) if rows.shape[1] <= _PIECE else (rows * rows).sum(1))
+
+
 @torch_op("aten.layer_norm", _layer_norm_type, fixed=(False,))
 def layer_norm(x: Array, sizes: Constants, scale: Array, bias: Array, epsilon: float) -> Any:
     if not x.size:
         return x.copy()
     rows = widened(x).reshape(-1, math.prod(sizes))
     result = rows - rows.sum(1, keepdims=True) / rows.shape[1]
-    result /= np.sqrt(np.vecdot(result, result) / rows.shape[1] + epsilon)[:, None]
+    result -= result.sum(1, keepdims=True) / rows.shape[1]  # what rounding left of the mean
+    result /= np.sqrt(_sums_of_squares(result) / rows.shape[1] + epsilon)[:, None]
     result *= widened(scale).reshape(-1)
     result += widened(bias).reshape(-1)
     return result.reshape(x.shape).astype(x.dtype, copy=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import I64, Array, DType, widened
+from onnx_lower.dialects.dtypes import F32, F64, I64, Array, DType, widened
 from onnx_lower.dialects.torch.record import (
     Constants,
     TensorInfo,
@@ -20,6 +20,7 @@ from onnx_lower.dialects.torch.record import (
 )
 
 _SHORT_AXIS = 12
+_SHORT_SUM = 256  # terms; NumPy adds pairwise only along the innermost axis
 
 
 def _reduced_type(
@@ -32,6 +33,11 @@ def _reduced_type(
     return TensorInfo(shape, common_dtype(x, kinds="biufc"))
 
 
+def _drifts(x: Array, axes: Sequence[int]) -> bool:
+    """Whether NumPy would add very many terms one after the other."""
+    return math.prod(x.shape[a] for a in axes if x.strides[a] != x.itemsize) > _SHORT_SUM
+
+
 def reduce(combine: np.ufunc, x: Array, axes: Sequence[int], keep: bool, identity: Any) -> Array:
     """In the working type."""
     x = widened(x)
@@ -41,6 +47,8 @@ def reduce(combine: np.ufunc, x: Array, axes: Sequence[int], keep: bool, identit
         for column in range(2, x.shape[-1]):
             combine(result, x[..., column : column + 1], out=result)
         return np.asarray(result if keep else result[..., 0])
+    if combine is np.add and x.dtype == F32 and _drifts(x, axes):
+        return np.asarray(x.sum(tuple(axes), F64, keepdims=keep), F32)
     return np.asarray(combine.reduce(x, tuple(axes), x.dtype, keepdims=keep, initial=identity))
 
 
@@ -51,8 +59,9 @@ def total(x: Array, axes: Constants, keep: bool, dtype: DType) -> Array:
 
 @torch_op("aten.mean.dim", _reduced_type, fixed=(None,))
 def mean(x: Array, axes: Constants, keep: bool) -> Any:
+    """In float64, where the mean of equal narrower values is exactly that value."""
     count = math.prod(x.shape[axis] for axis in axes)
-    return (reduce(np.add, x, axes, keep, 0) / count).astype(x.dtype, copy=False)
+    return (widened(x).sum(tuple(axes), F64, keepdims=keep) / count).astype(x.dtype, copy=False)
 
 
 @torch_op("aten.prod.dim_int", lambda x, axis, keep, dtype: _reduced_type(x, [axis], keep, dtype))

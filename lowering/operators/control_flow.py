@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
+from onnx_lower.lowering import cat, zeros
+from onnx_lower.lowering.context import current
+from onnx_lower.lowering.graph import Block
+from onnx_lower.lowering.control import RankChange, Values
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +29,8 @@ from onnx_lower.lowering import (
 from onnx_lower.lowering.graph import Opaque
 from onnx_lower.lowering.registry import as_tensor
 
+_MAX_PEELED = 2
+
 
 @lowers("If")
 def if_node(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Any]:
@@ -41,9 +49,29 @@ def loop_node(
         again, *results = body(constant(number, I64), constant(True, BOOL), *carried)
         return as_tensor(again).truth(), results[: len(initial)], results[len(initial) :]
 
-    start = True if condition is None else condition.truth()
-    finals, stacks = scan(SLICE_END if limit is None else limit, start, initial, step)
+    def run_from(first: int, start: Truth, carried: Sequence[Any]) -> tuple[Values, list[Tensor]]:
+        """Iterations that change a rank, as from a scalar 0 to a sum, go before the loop."""
+        count = SLICE_END if limit is None else limit - first
+        rest = partial(scan, count, start, carried, lambda n, values: step(n + first, values))
+        with suppress(RankChange):
+            return rest(keeps_ranks=first < _MAX_PEELED)
+        if not decide(start & (count > 0)):
+            with current().region(Block()):  # only for the shapes of the scan outputs
+                rows = step(first, carried)[2]
+            return carried, [zeros([0, *(n or 0 for n in y.static_shape)], y.dtype) for y in rows]
+        again, results, rows = step(first, carried)
+        finals, stacks = run_from(first + 1, again, results)
+        return finals, [_prepended(row, stack) for row, stack in zip(rows, stacks)]
+
+    finals, stacks = run_from(0, True if condition is None else condition.truth(), initial)
     return [*finals, *stacks]
+
+
+def _prepended(row: Tensor, stack: Tensor) -> Tensor:
+    """An empty stack may have any row shape."""
+    length = stack.shape[0]
+    require(stack.numel == length * row.numel, "a scan output changes its shape")
+    return cat([row.unsqueeze(0), stack.view(length, *row.shape)], 0)
 
 
 def _listed(values: Sequence[int] | None, count: int, name: str) -> Sequence[int]:

@@ -47,13 +47,15 @@ def batch_norm(
     opset: int,
 ) -> list[Tensor]:
     shape, x = x.shape, x.unsqueeze(1) if x.rank == 1 else x
+    # Only opsets 7 and 8 give `spatial` a say in the shapes.
+    per_channel = spatial or (opset < 7 and scale.rank == 1)
     given = [
-        _per_channel(v, x) if spatial else v.to(x.dtype) for v in (scale, bias, mean, variance)
+        _per_channel(v, x) if per_channel else v.to(x.dtype) for v in (scale, bias, mean, variance)
     ]
     scale, bias, *stored = given
     statistics, running = stored, []
     if training_mode or (opset < 14 and output_count > 1):
-        statistics = list(moments(x, [0, *range(2, x.rank)] if spatial else [0]))
+        statistics = list(moments(x, [0, *range(2, x.rank)] if per_channel else [0]))
         blended = [old * momentum + new * (1 - momentum) for old, new in zip(stored, statistics)]
         running = [value.view(*mean.shape).to(mean.dtype) for value in blended + statistics]
     y = (x - statistics[0]) * (scale / (statistics[1] + epsilon).sqrt()) + bias

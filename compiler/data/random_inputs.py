@@ -14,7 +14,7 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array
 from onnx_lower.dialects.errors import Error, MissingPackage, quoted
 from onnx_lower.dialects.signature import Input
-from onnx_lower.dialects.types import ListType, OptionalType, innermost
+from onnx_lower.dialects.types import ListType, MapType, OptionalType, innermost
 from onnx_lower.lowering.graph import values_in
 from onnx_lower.lowering.reading import read_graph
 from onnx_lower.lowering.tensor import Tensor
@@ -32,9 +32,14 @@ _SIZES = [
 ]
 
 
-def index_limits(module: ModuleOp) -> dict[str, int]:
+def index_limits(inputs: Sequence[Input], lower: Callable[[], ModuleOp]) -> dict[str, int]:
     """For each integer input, the shortest axis that is indexed by something made from it."""
-    graph = read_graph(module)
+    if not any(dtypes.is_integer(innermost(declared.type).dtype) for declared in inputs):
+        return {}
+    try:
+        graph = read_graph(lower())
+    except Error:
+        return {}  # another system may run what we cannot lower
     sources = {value: {declared.name} for declared, value in zip(graph.inputs, graph.body.args)}
     limits: dict[str, int] = {}
     for node in graph.body.walk():
@@ -112,6 +117,8 @@ def _candidates(
         shapes = {}
         for declared in (x for x in inputs if x.name not in given):
             shape = innermost(declared.type).shape
+            if isinstance(declared.type, MapType):
+                raise Error(f"input {quoted(declared.name)} is a map; give one with --input")
             if shape is None:
                 raise Error(
                     f"input {quoted(declared.name)} has no declared shape; give one with --shape"

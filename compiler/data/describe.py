@@ -18,19 +18,27 @@ _SHOWN = 6
 def shape_of(value: Any) -> str:
     if isinstance(value, list):
         return f"sequence of {len(value)}"
-    return (
-        "empty optional" if value is None else f"{dtypes.name_of(value.dtype)}{list(value.shape)}"
-    )
+    if isinstance(value, dict):
+        return f"map of {len(value)}"
+    if value is None:
+        return "empty optional"
+    return f"{dtypes.name_of(value.dtype)}{list(value.shape)}"
+
+
+def _word(item: object) -> str:
+    if isinstance(item, str):
+        return quoted(item)
+    return f"{item:.6g}" if isinstance(item, float | complex) else str(item)
 
 
 def describe(value: Any) -> str:
+    if isinstance(value, dict):
+        words = [f"{_word(key)}: {_word(item)}" for key, item in list(value.items())[:_SHOWN]]
+        return f"{shape_of(value)} {{{', '.join(words + ['...'] * (len(value) > _SHOWN))}}}"
     if not isinstance(value, np.ndarray):
         return "\n  ".join([shape_of(value), *map(describe, (value or [])[:_SHOWN])])
     kind, values = dtypes.kind(value.dtype), dtypes.widened(value).reshape(-1)
-    words = [
-        quoted(x) if kind == "s" else f"{x:.6g}" if kind in "fc" else str(x)
-        for x in values[:_SHOWN].tolist()
-    ]
+    words = list(map(_word, values[:_SHOWN].tolist()))
     text = f"{shape_of(value)} [{', '.join(words + ['...'] * (values.size > _SHOWN))}]"
     if kind in "sc" or values.size <= _SHOWN:
         return text

@@ -1,0 +1,1 @@
+"""Files, and the values that programs take and give."""

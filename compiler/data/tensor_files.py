@@ -1,0 +1,174 @@
+"""Inputs and outputs as files: .npy, .npz, .pb and ONNX test-data folders."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+from onnx import numpy_helper
+
+from onnx_lower.data.files import file_contents, input_stream, output_folder, output_stream, protect
+from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.dtypes import Array
+from onnx_lower.dialects.errors import Error, Invalid, quoted
+from onnx_lower.dialects.names import decoded
+from onnx_lower.dialects.onnx.protos import tensor_literal
+from onnx_lower.dialects.signature import Input
+from onnx_lower.dialects.types import (
+    ListType,
+    MapType,
+    OptionalType,
+    TensorType,
+    TorchType,
+    innermost,
+)
+
+
+def _entries(message: onnx.MapProto) -> dict[Any, Any]:
+    keys = [*message.keys, *map(decoded, message.string_keys)]
+    values = (numpy_helper.to_array(tensor).item() for tensor in message.values.tensor_values)
+    return dict(zip(keys, values))
+
+
+def read_message(path: Path, kind: type[TorchType]) -> tuple[str, Any]:
+    """The name and the value in a .pb file."""
+    data = bytes(file_contents(path))
+    try:
+        if kind is OptionalType:
+            optional = onnx.OptionalProto.FromString(data)
+            return optional.name, numpy_helper.to_optional(optional)
+        if kind is ListType:
+            sequence = onnx.SequenceProto.FromString(data)
+            tensors = [tensor_literal(tensor).array for tensor in sequence.tensor_values]
+            return sequence.name, tensors or list(map(_entries, sequence.map_values))
+        if kind is MapType:
+            entries = onnx.MapProto.FromString(data)
+            return entries.name, _entries(entries)
+        literal = tensor_literal(onnx.TensorProto.FromString(data))
+    except (DecodeError, ValueError, TypeError, Invalid) as error:
+        raise Error(f"cannot read {quoted(str(path))}: {error}") from None
+    return literal.name, literal.array
+
+
+def data_folder(path: Path) -> Path:
+    """A test-data folder, given that or the case around it."""
+    return path / "test_data_set_0" if (path / "test_data_set_0").is_dir() else path
+
+
+def _as_declared(array: Array, declared: Input | None) -> Array:
+    """NumPy's files keep only the width of the types that it does not know."""
+    if declared is None or array.dtype.kind != "V":
+        return array
+    dtype = innermost(declared.type).dtype
+    return array.view(dtype) if array.itemsize == dtype.itemsize else array
+
+
+def _read_folder(path: Path, inputs: Mapping[str, Input]) -> dict[str, Any]:
+    feeds = {}
+    for index, declared in enumerate(inputs.values()):
+        if (file := data_folder(path) / f"input_{index}.pb").exists():
+            own, value = read_message(file, type(declared.type))
+            feeds[own if own in inputs else declared.name] = value
+    if inputs and not feeds:
+        raise Error(f"cannot read {quoted(str(path))}: it has no input_0.pb")
+    return feeds
+
+
+def _read_arrays(path: Path) -> Array | dict[str, Array]:
+    with input_stream(path) as stream:
+        try:
+            loaded = np.load(stream)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except (ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+            plain = "it is not a .npy, .npz or .pb file of plain tensors"
+            reason = plain if "pickle" in str(error) else error
+            raise Error(f"cannot read {quoted(str(path))}: {reason}") from None
+
+
+def _read(path: Path, name: str | None, inputs: Mapping[str, Input], free: str) -> dict[str, Any]:
+    """`free` is the first input that has no value yet, if there is one."""
+    if path.is_dir():
+        return _read_folder(path, inputs)
+    if path.suffix.lower() == ".pb":
+        declared = inputs.get(name or free)
+        own, value = read_message(path, type(declared.type) if declared else TensorType)
+        return {name or (own if own in inputs else free): value}
+    arrays = _read_arrays(path)
+    if isinstance(arrays, dict):
+        by_place = {f"arr_{at}": key for at, key in enumerate(inputs) if f"arr_{at}" not in inputs}
+        arrays = {by_place.get(own, own): array for own, array in arrays.items()}
+    else:
+        arrays = {name or (path.stem if path.stem in inputs or not free else free): arrays}
+    return {key: _as_declared(array, inputs.get(key)) for key, array in arrays.items()}
+
+
+def read_inputs(arguments: Sequence[str], declared: Sequence[Input]) -> dict[str, Any]:
+    """Each argument is `PATH` or `NAME=PATH`. An unnamed tensor goes to the next free input."""
+    inputs, feeds = {given.name: given for given in declared}, dict[str, Any]()
+    for argument in arguments:
+        named = [name for name in inputs if argument.startswith(f"{name}=")]
+        name = max(named, key=len, default=None)
+        if name is None and "=" in argument and not os.path.exists(argument):
+            name = argument.partition("=")[0]
+        path = Path(argument if name is None else argument[len(name) + 1 :])
+        feeds |= _read(path, name, inputs, next((key for key in inputs if key not in feeds), ""))
+    return feeds
+
+
+def _message(value: Any, name: str) -> Message:
+    if value is None:
+        return onnx.OptionalProto(name=name)
+    if isinstance(value, dict):
+        return numpy_helper.from_dict(_typed(value), name)
+    if isinstance(value, list):
+        items = [_typed(item) if isinstance(item, dict) else item for item in value]
+        return numpy_helper.from_list(items, name)
+    return numpy_helper.from_array(value, name)
+
+
+def _typed(entries: Mapping[Any, Any]) -> dict[Any, Array]:
+    """A dictionary's Python floats stand for float32 wherever that holds them all."""
+    values = np.array(list(entries.values()))
+    if values.dtype == dtypes.F64 and (values.astype(dtypes.F32) == values).all():
+        values = values.astype(dtypes.F32)
+    return {key: np.asarray(value) for key, value in zip(entries, values)}
+
+
+def write_messages(folder: Path, kind: str, values: Sequence[tuple[str, Any]]) -> None:
+    for index, (name, value) in enumerate(values):
+        (folder / f"{kind}_{index}.pb").write_bytes(_message(value, name).SerializeToString())
+
+
+def _storable(x: Array) -> Array:
+    """NumPy's format can hold neither objects without pickling them nor the narrow types."""
+    if x.dtype == dtypes.STRING:
+        return x.astype(str)
+    return x if x.dtype.isbuiltin == 1 else dtypes.widened(x)
+
+
+def write_outputs(path: Path, values: Sequence[tuple[str, Any]]) -> None:
+    """As one .npy, a .npz by name, or else a folder of .pb files."""
+    suffix = path.suffix.lower()
+    if suffix not in (".npy", ".npz"):
+        if any(path.glob("input_*.pb")):  # a test case, whose outputs are the expected ones
+            for expected in path.glob("output_*.pb"):
+                protect(expected)
+        with output_folder(path, replaces=r"output_\d+\.pb") as folder:
+            return write_messages(folder, "output", values)
+    all_arrays = all(isinstance(value, np.ndarray) for _, value in values)
+    if not all_arrays or (suffix == ".npy" and len(values) != 1):
+        raise Error(f"these outputs do not fit a {suffix} file; give a folder")
+    with output_stream(path) as stream:
+        if suffix == ".npy":  # given a real file, NumPy writes by itself and loses any cause
+            return np.save(SimpleNamespace(write=stream.write), _storable(values[0][1]))
+        with zipfile.ZipFile(stream, "w") as archive:  # `savez` takes some names for its options
+            for name, array in dict(values).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, _storable(array))

@@ -1,0 +1,1 @@
+"""Programs: models made ready to run, and the interfaces that applications call them through."""

@@ -1,0 +1,183 @@
+"""Programs: modules made ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from onnx_lower.data.feeds import checked_feeds
+from onnx_lower.dialects.errors import Error, quoted
+from onnx_lower.dialects.onnx.inputs import defaulted_inputs, with_inputs
+from onnx_lower.dialects.onnx.ops import OPSETS
+from onnx_lower.dialects.signature import (
+    Input,
+    dropped_inputs,
+    inputs_of,
+    main_function,
+    output_names,
+)
+from onnx_lower.dialects.torch.constants import LiteralOp
+from onnx_lower.dialects.types import StaticShape, TensorType, innermost, with_shape
+from onnx_lower.lowering.dimension_names import Axis, tied_axes
+from onnx_lower.lowering.graph import Graph
+from onnx_lower.lowering.passes.simplify import RULES
+from onnx_lower.lowering.reading import read_graph
+from onnx_lower.lowering.walk import LoweringError, unsupported_nodes
+from onnx_lower.pipeline import compiling, lowered_graph
+from onnx_lower.plan import Plan, RunError
+from onnx_lower.precompute import precompute
+from onnx_lower.profile import Profile
+from onnx_lower.running.source import Source
+
+Engine: TypeAlias = Literal["native", "interpreter"]
+
+_REMEMBERED_CALLS = 256
+
+
+class _Variation(NamedTuple):
+    """How a call departs from what the model declares. Each is compiled when it first comes."""
+
+    ranks: tuple[tuple[str, StaticShape], ...] = ()  # of inputs with none, or scalars fed as arrays
+    overridden: tuple[str, ...] = ()  # initializers that are fed
+    trusts_names: bool = True  # whether axes that share a name, and meet, have one size
+
+
+class _Variant:
+    def __init__(self, graph: Graph, plan: Plan) -> None:
+        self.plan, self.inputs = plan, graph.inputs
+        self.names = [declared.name for declared in graph.inputs]
+        self.keys = {at: output.keys for at, output in enumerate(graph.outputs) if output.keys}
+        self.ties: Sequence[tuple[Axis, Axis]] = tied_axes(graph)
+
+    def broken_tie(self, values: Mapping[str, Any]) -> str | None:
+        for pair in self.ties:
+            first, second = (values[self.names[at]].shape[axis] for at, axis in pair)
+            if first != second:
+                (leader, _), (other, axis) = pair
+                name = quoted([*self.inputs[other].dims, *[""] * (axis + 1)][axis])
+                return (
+                    f"input {quoted(self.names[other])} has {name} = {second}, "
+                    f"but input {quoted(self.names[leader])} has {first}"
+                )
+        return None
+
+    def run(self, values: Mapping[str, Any]) -> list[Any]:
+        results = self.plan.run([values[name] for name in self.names])
+        for at, keys in self.keys.items():
+            results[at] = [dict(zip(keys, row)) for row in results[at].tolist()]
+        return results
+
+
+class Program:
+    """`inputs` and `output_names` describe what `run` takes and gives.
+
+    `defaulted_inputs` have an initializer, which a call may override.
+    """
+
+    def __init__(
+        self, source: Source, engine: Engine, threads: int | None, profile: Profile | None = None
+    ) -> None:
+        self._source, self._engine, self._threads, self._profile = source, engine, threads, profile
+        self._variants: dict[_Variation, _Variant] = {}
+        self._checked_calls: dict[tuple[Any, ...], _Variant] = {}
+        with compiling():
+            self._describe()
+            if not self._relowers or all(innermost(x.type).shape is not None for x in self.inputs):
+                self._variant(_Variation())
+            elif problems := unsupported_nodes(source.module()):
+                raise LoweringError(problems)
+
+    def _describe(self) -> None:
+        module = self._source.module()
+        self.inputs: list[Input] = inputs_of(main_function(module))
+        self.defaulted_inputs: list[Input] = defaulted_inputs(module)
+        self.output_names: list[str] = output_names(main_function(module))
+        self._dropped, self._relowers = dropped_inputs(module), OPSETS in module.attributes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The pickle holds the model, and is compiled again for the machine that loads it."""
+        return Program, (self._source, self._engine, self._threads)
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs in graph order. They belong to the caller, and the inputs are not changed."""
+        try:
+            call = tuple([(name, type(x), x.dtype, x.shape) for name, x in inputs.items()])
+            variant = self._checked_calls.get(call)
+        except (AttributeError, TypeError):  # not all are arrays
+            call, variant = (), None
+        return variant.run(inputs) if variant else self._check_and_run(inputs, call)
+
+    def _check_and_run(self, inputs: Mapping[str, Any], call: tuple[Any, ...]) -> list[Any]:
+        if not isinstance(inputs, Mapping):
+            raise Error("the inputs must be a dictionary from names to values")
+        values = checked_feeds(inputs, self.inputs, self.defaulted_inputs, self._dropped)
+        variation = self._variation(values)
+        if not self._relowers:  # lowered IR has its ranks for good
+            values |= {name: values[name].reshape(()) for name, _ in variation.ranks}
+            variation = _Variation()
+        variant = self._variant(variation)
+        if disagreement := variant.broken_tie(values):
+            if not self._relowers:
+                raise Error(disagreement)
+            variant = self._variant(variation._replace(trusts_names=False))
+        try:
+            results = variant.run(values)
+        except RunError as error:
+            raise RunError(f"{error}; {disagreement}" if disagreement else str(error)) from None
+        if call and all(value is inputs.get(name, self) for name, value in values.items()):
+            if len(self._checked_calls) >= _REMEMBERED_CALLS:
+                self._checked_calls = {}
+            self._checked_calls[call] = variant
+        return results
+
+    def _variation(self, values: Mapping[str, Any]) -> _Variation:
+        overridden = [declared for declared in self.defaulted_inputs if declared.name in values]
+        ranks: list[tuple[str, StaticShape]] = []
+        for name, of, _ in (*self.inputs, *overridden):
+            value, shape = values[name], innermost(of).shape
+            if shape is None:
+                tensors = value if isinstance(value, list) else [value]
+                found = {x.ndim for x in tensors if isinstance(x, np.ndarray)}
+                if len(found) == 1 and self._relowers:
+                    ranks.append((name, (None,) * found.pop()))
+            elif isinstance(of, TensorType) and value.ndim != len(shape):
+                ranks.append((name, value.shape))
+        return _Variation(tuple(ranks), tuple(declared.name for declared in overridden))
+
+    def _variant(self, variation: _Variation) -> _Variant:
+        if variation not in self._variants:
+            with compiling():  # one thread at a time, so another may have made it meanwhile
+                if variation not in self._variants:
+                    graph = self._graph(variation)
+                    self._source.release()  # so that each weight goes as the engine packs it
+                    self._variants[variation] = _Variant(graph, self._planned(graph))
+        return self._variants[variation]
+
+    def _graph(self, variation: _Variation) -> Graph:
+        module = self._source.module()
+        if not self._relowers:
+            if any(isinstance(op, LiteralOp) and op.literal.array is None for op in module.walk()):
+                raise Error(
+                    "the IR's weights were elided, so it cannot run; lower it with --weights inline"
+                )
+            return read_graph(module, RULES if self._engine == "native" else None)
+        if variation != _Variation():
+            inputs = [*self.inputs]
+            inputs += [x for x in self.defaulted_inputs if x.name in variation.overridden]
+            ranks = dict(variation.ranks)
+            for at, (name, of, dims) in enumerate(inputs):
+                of = with_shape(of, ranks[name]) if name in ranks else of
+                inputs[at] = Input(name, of, dims if variation.trusts_names else ())
+            module = with_inputs(module, inputs)
+        return lowered_graph(module, whole_ops=True, declared_ranks=False)
+
+    def _planned(self, graph: Graph) -> Plan:
+        if self._engine == "native":
+            from onnx_lower.native import use_native_kernels
+
+            use_native_kernels(graph, self._threads, self._profile)
+        else:
+            precompute(graph)
+        return Plan(graph, self._profile)
