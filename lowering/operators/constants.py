@@ -48,7 +48,9 @@ def eye_like(x: Tensor, *, k: int, dtype: int | None) -> Tensor:
 def range_node(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     if dtypes.is_float(start.dtype):
         require(delta.ne(0).truth(), "delta cannot be 0")
-        count = maximum(((limit.view() - start.view()) / delta.view()).ceil().item(), 0)
+        # The count is exact for the floats as they are stored, and 0.3 is a little over 3 * 0.1.
+        span = limit.view().to(dtypes.F64) - start.view().to(dtypes.F64)
+        count = maximum((span / delta.view().to(dtypes.F64)).ceil().item(), 0)
         return arange(count, start.dtype) * delta.view() + start.view()
     first, last, step = start.item(), limit.item(), delta.item()
     require(step != 0, "delta cannot be 0")

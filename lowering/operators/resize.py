@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I64, DType
-from onnx_lower.dialects.sizes import differ, exact_quotient, maximum, same
+from onnx_lower.dialects.sizes import Truth, differ, exact_quotient, maximum
 from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.lowering import (
     Invalid,
@@ -25,6 +25,7 @@ from onnx_lower.lowering import (
     where,
 )
 from onnx_lower.lowering.operators._axes import checked_axes
+from onnx_lower.lowering.registry import as_tensor
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -52,6 +53,16 @@ class _Axis:
     new: Size
     scale: Tensor | None = None  # where it is not simply new / old
     crop: Sequence[Tensor] = ()
+
+    def stays(self) -> Truth:
+        """Whether resizing leaves the axis as it is."""
+        factor = exact_quotient(self.new, self.old)
+        stays = factor == 1 if isinstance(factor, int) else self.old == self.new
+        if self.scale is not None:
+            stays = stays & self.scale.eq(1).truth()
+        if self.crop:
+            stays = stays & (self.crop[0].eq(0) & self.crop[1].eq(1)).truth()
+        return stays
 
     def sources(self, transform: Transform, dtype: DType) -> Tensor:
         """Where each output element lies in the input."""
@@ -102,10 +113,17 @@ class _Resizer:
         return x.to(dtype)
 
     def along(self, x: Tensor, axis: _Axis) -> Tensor:
-        factor = 1 if same(axis.old, axis.new) else exact_quotient(axis.new, axis.old)
+        """An axis that stays is not filtered: a weight of 0 would still pass a NaN on."""
+        (y,) = if_else(
+            axis.stays(),
+            lambda: [x.unflatten(axis.index, axis.new)],
+            lambda: [self.resampled(x, axis)],
+        )
+        return as_tensor(y)
+
+    def resampled(self, x: Tensor, axis: _Axis) -> Tensor:
+        factor = exact_quotient(axis.new, axis.old)
         whole = isinstance(factor, int) and (axis.scale is None or axis.scale.scalar() == factor)
-        if whole and factor == 1 and not axis.crop:
-            return x
         if whole and self.mode == "nearest" and (self.transform, self.rounding) in _REPEATING:
             copies = x.unsqueeze(axis.index + 1).expand(
                 *replaced(x.shape, axis.index, axis.old, factor)

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Literal
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.sizes import absolute, ceil_div, maximum, minimum, same, select
+from onnx_lower.dialects.sizes import absolute, ceil_div, differ, maximum, minimum, same, select
 from onnx_lower.dialects.torch.movement import SLICE_END, slice_bound
 from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.lowering import (
@@ -15,13 +15,16 @@ from onnx_lower.lowering import (
     Tensor,
     arange,
     cat,
+    if_else,
     lowers,
     positions,
     require,
     where,
     zeros,
 )
+from onnx_lower.lowering.context import current
 from onnx_lower.lowering.operators._axes import checked_axes, per_axis
+from onnx_lower.lowering.registry import as_tensor
 
 
 def _slice_axis(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Tensor:
@@ -52,11 +55,48 @@ def slice_node(
     return x
 
 
+def _joined_size(sizes: Sizes, lengths: Sizes) -> Size:
+    """The result's size on another axis, given each operand's size there and its length."""
+    for size, length in zip(sizes, lengths):
+        if current().knows(length > 0):
+            return size
+    # ONNX's shape inference gives the result any size that an operand declares.
+    declared = {size for size in sizes if isinstance(size, int)}
+    if len(declared) == 1:
+        return declared.pop()
+    chosen = sizes[0]
+    for size, length in zip(reversed(sizes), reversed(lengths)):
+        chosen = select(length > 0, size, chosen)
+    return chosen
+
+
+def _fitted(part: Tensor, axis: int, shape: Sizes) -> Tensor:
+    """The operand, unless it is empty and may lack the result's other sizes."""
+    length = part.shape[axis]
+    wanted = replaced(shape, axis, length)
+    if all(current().knows(a == b) for a, b in zip(part.shape, wanted)):
+        return part
+    (fitted,) = if_else(length == 0, lambda: [zeros(wanted, part.dtype)], lambda: [part])
+    return as_tensor(fitted)
+
+
 @lowers("Concat")
 def concat(*parts: Tensor, axis: int = 1) -> Tensor:
     # Exporters start from an empty tensor whose other sizes may be anything.
-    filled = [part for part in parts if not same(part.shape[part.axis(axis)], 0)]
-    return cat(filled or parts[:1], axis)
+    filled = [part for part in parts if not same(part.shape[part.axis(axis)], 0)] or parts[:1]
+    first = filled[0]
+    for part in filled[1:]:
+        require(part.rank == first.rank, "the tensors to join have different ranks")
+        # Batch axes agree even in an empty cache, and what follows gains by knowing that.
+        for batch in range(first.axis(axis) if first.rank > 2 else 0):
+            if not differ(part.shape[batch], first.shape[batch]):
+                require(
+                    part.shape[batch] == first.shape[batch],
+                    "the tensors to join differ in size on another axis",
+                )
+    sizes = [list(map(current().canonical, each)) for each in zip(*(x.shape for x in filled))]
+    shape = [_joined_size(each, sizes[axis]) for each in sizes]
+    return cat([_fitted(part, axis, shape) for part in filled], axis)
 
 
 def split_into(x: Tensor, sizes: Sizes, axis: int) -> list[Tensor]:
