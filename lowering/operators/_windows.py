@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from onnx_lower.dialects.sizes import ceil_div, maximum, product, same, select
 from onnx_lower.dialects.torch.windows import extent
@@ -48,6 +48,7 @@ class Window:
         auto_pad: AutoPad = "NOTSET",
         ceil_mode: bool = False,
     ) -> Window:
+        require(auto_pad in get_args(AutoPad), "auto_pad is invalid")
         rank = len(kernel)
         require(0 < rank == len(sizes), f"the kernel has {rank} axes and the input {len(sizes)}")
         strides, dilations = (

@@ -4,101 +4,29 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
-from onnx_lower.dialects.dtypes import F32, U8, DType
-from onnx_lower.dialects.sizes import ceil_div
-from onnx_lower.lowering import Size, Tensor, cat, constant, lowers, require, where, wrapped
+from onnx_lower.dialects.dtypes import F32, I64, DType
+from onnx_lower.lowering import Invalid, Tensor, lowers, positions, require, where
 from onnx_lower.lowering.operators import activations, pooling
-from onnx_lower.lowering.operators.attention import MICROSOFT
-from onnx_lower.lowering.operators.microsoft import plus
+from onnx_lower.lowering.operators.attention import MICROSOFT, Attender, require_unset
+from onnx_lower.lowering.operators.microsoft import embedding_outputs, plus
 from onnx_lower.lowering.operators.quantization import (
     centred,
     dequantize_linear,
     dynamic_quantize_linear,
     matmul_integer,
     per_column,
+    qlinear_conv,
     quantize_linear,
     quantized,
 )
+from onnx_lower.lowering.operators.recurrent import Weights, run_lstm
+from onnx_lower.lowering.operators.slicing import concat
 
 lowers("QuantizeLinear", domain=MICROSOFT)(quantize_linear)
 lowers("DequantizeLinear", domain=MICROSOFT)(dequantize_linear)
-
-
-def _unpacked(packed: Tensor, bits: int, count: Size) -> Tensor:
-    """The first `count` fields along the last axis of a byte tensor, low bits first."""
-    if bits < 8:
-        fields = (packed.unsqueeze(-1) >> constant(list(range(0, 8, bits)), U8)) & (2**bits - 1)
-        packed = fields.flatten(-2)
-    return packed.narrow(-1, 0, count)
-
-
-@lowers("MatMulNBits", domain=MICROSOFT, widen=True)
-def matmul_n_bits(
-    a: Tensor,
-    b: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None,
-    groups: Tensor | None,
-    bias: Tensor | None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: Literal[2, 4, 8] = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: Literal[0] = 0,
-) -> Tensor:
-    """`accuracy_level` is the least precision allowed; this always computes in full."""
-    require(block_size > 0 and N > 0, "N and block_size must be positive")
-    blocks = ceil_div(K, block_size)
-    values = _unpacked(b.view(N, blocks, block_size * bits // 8), bits, block_size).to(a.dtype)
-    offsets = constant(2 ** (bits - 1), a.dtype)
-    if zero_points is not None:
-        rows = zero_points.view(N, zero_points.numel // N)
-        offsets = (
-            (_unpacked(rows, bits, blocks) if rows.dtype == U8 else rows).to(a.dtype).unsqueeze(2)
-        )
-    scales = scales.view(N, blocks, 1)
-    if groups is not None:  # each column names its own block
-        values = values.flatten(1).narrow(1, 0, K).unsqueeze(2)
-        scales, offsets = (
-            t.take(groups.narrow(0, 0, K), 1) if t.rank else t for t in (scales, offsets)
-        )
-    weights = ((values - offsets) * scales).flatten(1).narrow(1, 0, K)
-    return plus(a @ weights.transpose(), bias)
-
-
-@lowers("GatherBlockQuantized", domain=MICROSOFT)
-def gather_block_quantized(
-    data: Tensor,
-    indices: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None,
-    *,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-    block_size: int = 128,
-    bits: Literal[2, 4, 8] = 4,
-) -> Tensor:
-    gather_axis, quantize_axis = data.axis(gather_axis), data.axis(quantize_axis)
-    indices = wrapped(indices, data.shape[gather_axis])
-    rows = indices.flatten()
-    blocks = rows.quotient(block_size) if gather_axis == quantize_axis else rows
-    y, scales = data.take(rows, gather_axis), scales.take(blocks, gather_axis)
-    offsets = None if zero_points is None else zero_points.take(blocks, gather_axis)
-    if data.dtype == U8:
-        y = _unpacked(y, bits, y.shape[-1] * (8 // bits))
-        offsets = (
-            constant(2 ** (bits - 1), U8)
-            if offsets is None
-            else _unpacked(offsets, bits, scales.shape[-1])
-        )
-    y = dequantize_linear(
-        y, scales, offsets, axis=quantize_axis, block_size=1 if blocks is not rows else block_size
-    )
-    return y.unflatten(gather_axis, *indices.shape)
 
 
 @lowers("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -112,7 +40,9 @@ def matmul_integer_to_float(
     bias: Tensor | None,
 ) -> Tensor:
     factor = per_column(a_scale).widen() * per_column(b_scale).widen()
-    return plus((matmul_integer(a, b, a_zero, b_zero).to(F32) * factor).to(a_scale.dtype), bias)
+    sums = matmul_integer(a, b, a_zero, b_zero)
+    y = (sums.to(F32) * factor).view(*sums.shape)  # scales must not give a vector more axes
+    return plus(y.to(a_scale.dtype), bias)
 
 
 @lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
@@ -139,18 +69,108 @@ def quantized_gemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    sums = plus(
-        matmul_integer(
-            a.transpose() if transA else a, b.transpose() if transB else b, a_zero, b_zero
-        ),
-        c,
-    )
+    a = a.transpose() if transA else a
+    b = b.transpose() if transB else b
+    sums = plus(matmul_integer(a, b, a_zero, b_zero), c)
     y = sums.to(F32) * (a_scale.view() * per_column(b_scale) * alpha)
-    return (
-        y
-        if scale is None
-        else _requantized(y, scale, zero, a.dtype if zero is None else zero.dtype)
-    )
+    if scale is not None:
+        y = y / scale.view()
+    return y if zero is None else quantized(y, zero.view(), zero.dtype)
+
+
+@dataclass
+class _QuantizedWeights(Weights):
+    scales: Tensor
+    zero_points: Tensor
+
+    def product(self, x: Tensor, direction: int) -> Tensor:
+        scale, zero = self.scales.at(0, direction), self.zero_points.at(0, direction)
+        return dynamic_quantize_matmul(x, self.matrix(direction), scale, zero, None)
+
+
+@lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    h: Tensor | None,
+    c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    **options: Any,
+) -> list[Tensor]:
+    """As in onnxruntime, the input is quantized as a whole, and the state at every step."""
+    if lengths is not None:  # steps that no row reaches stay out of the range
+        x = where(positions(x, 0) < lengths.to(I64).max(0), x, 0)
+    weights = _QuantizedWeights(w.transpose(), w_scale, w_zero)
+    recurrence = _QuantizedWeights(r.transpose(), r_scale, r_zero)
+    return run_lstm((x, weights, recurrence, bias, lengths), [h, c], peepholes, **options)
+
+
+@lowers("QAttention", domain=MICROSOFT)
+def quantized_attention(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    mask: Tensor | None,
+    x_zero: Tensor | None,
+    w_zero: Tensor | None,
+    past: Tensor | None,
+    *,
+    num_heads: int,
+    scale: float | None,
+    mask_filter_value: float = -10000,
+    unidirectional: bool = False,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    output_count: int,
+) -> list[Tensor]:
+    require_unset(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_integer_to_float(x, w, x_scale, w_scale, x_zero, w_zero, bias).widen()
+    past = None if past is None else past.widen()
+    attender = Attender(num_heads, scale, mask_filter_value, unidirectional)
+    outputs = attender.packed(projected.chunks(3), past, mask, None, output_count)
+    return [y.to(bias.dtype) for y in outputs]
+
+
+@lowers("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_norm(
+    tokens: Tensor,
+    segments: Tensor | None,
+    words: Tensor,
+    places: Tensor,
+    kinds: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    word_scale: Tensor,
+    place_scale: Tensor,
+    kind_scale: Tensor | None,
+    gamma_scale: Tensor,
+    beta_scale: Tensor,
+    word_zero: Tensor,
+    place_zero: Tensor,
+    kind_zero: Tensor | None,
+    gamma_zero: Tensor,
+    beta_zero: Tensor,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    total = _real(words.take(tokens), word_scale, word_zero)
+    total = total + _real(places.narrow(0, 0, tokens.sizes(rank=2)[1]), place_scale, place_zero)
+    if segments is not None:
+        if kinds is None or kind_scale is None:
+            raise Invalid("segment ids need their embedding and its scale")
+        total = total + _real(kinds.take(segments), kind_scale, kind_zero)
+    gamma, beta = _real(gamma, gamma_scale, gamma_zero), _real(beta, beta_scale, beta_zero)
+    return embedding_outputs(total, gamma, beta, mask, epsilon)
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -197,6 +217,13 @@ def _unary(function: Callable[..., Tensor], **defaults: Any) -> Callable[..., Te
     return lowering
 
 
+def _average_pool(x: Tensor, count_include_pad: bool = False, **geometry: Any) -> Tensor:
+    """Unlike in AveragePool, what `ceil_mode` reads beyond the padding counts as padding."""
+    if count_include_pad:
+        return pooling.window_means(x, **geometry)
+    return pooling.average_pool(x, **geometry)
+
+
 def _mean(x: Tensor, axes: tuple[int, ...], keepdims: int) -> Tensor:
     return x.mean(axes or range(x.rank), bool(keepdims))
 
@@ -206,11 +233,33 @@ for _name, _lowering in {
     "QLinearMul": _binary(operator.mul),
     "QLinearSigmoid": _unary(Tensor.sigmoid),
     "QLinearLeakyRelu": _unary(activations.leaky_relu, alpha=0.01),
-    "QLinearAveragePool": _unary(pooling.average_pool),
+    "QLinearAveragePool": _unary(_average_pool),
     "QLinearGlobalAveragePool": _unary(pooling.global_average_pool),
     "QLinearReduceMean": _unary(_mean),
 }.items():
     lowers(_name, domain=MICROSOFT)(_lowering)
+
+
+@lowers("QLinearConv", domain=MICROSOFT)
+def qlinear_conv_either_layout(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None,
+    *,
+    channels_last: bool = False,
+    **geometry: Any,
+) -> Tensor:
+    """The weights keep their layout."""
+    channels = -1 if channels_last else 1
+    x = x.move_axis(channels, 1)
+    y = qlinear_conv(x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias, **geometry)
+    return y.move_axis(1, channels)
 
 
 @lowers("QLinearSoftmax", domain=MICROSOFT)
@@ -239,4 +288,4 @@ def qlinear_concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> 
         len(triples) > 0 and len(triples) % 3 == 0, "each tensor needs a scale and a zero point"
     )
     parts = [_real(*triples[start : start + 3]) for start in range(0, len(triples), 3)]
-    return _requantized(cat(parts, axis), scale, zero, zero.dtype)
+    return _requantized(concat(*parts, axis=axis), scale, zero, zero.dtype)

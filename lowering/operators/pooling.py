@@ -31,7 +31,6 @@ def _window(
     pads: Ints | None = None,
     ceil_mode: int = 0,
 ) -> Window:
-    require(auto_pad in ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""), "auto_pad is invalid")
     return Window.over(
         x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode)
     )
@@ -106,11 +105,16 @@ def average_pool(x: Tensor, *, count_include_pad: bool = False, **geometry: Any)
     return (_pool("avg", wide.pad(window.margins), window, None) / share).to(x.dtype)
 
 
-@lowers("LpPool", widen=True)
-def lp_pool(x: Tensor, *, p: float, **geometry: Any) -> Tensor:
+def window_means(x: Tensor, **geometry: Any) -> Tensor:
+    """Over whole windows, with zeros wherever they leave the input."""
     window = _window(x, **geometry)
-    means = _pool("avg", (x.abs() ** p).pad(window.margins), window, None)
-    return (means * product(window.kernel)) ** (1 / p)
+    return _pool("avg", x.pad(window.margins), window, None)
+
+
+@lowers("LpPool", widen=True)
+def lp_pool(x: Tensor, *, p: float, kernel_shape: Ints, **geometry: Any) -> Tensor:
+    means = window_means(x.abs() ** p, kernel_shape=kernel_shape, **geometry)
+    return (means * product(kernel_shape)) ** (1 / p)
 
 
 def _spatial_axes(x: Tensor) -> range:
