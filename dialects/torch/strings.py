@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
-import re
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, I64, STRING, U8, Array, DType
 from onnx_lower.dialects.errors import Invalid, MissingPackage, quoted
+from onnx_lower.dialects.names import decoded, encoded
 from onnx_lower.dialects.torch.record import (
     TensorInfo,
     broadcast_shapes,
@@ -48,32 +50,108 @@ def _pieces_type(x: TensorInfo, delimiter: str, limit: int) -> tuple[TensorInfo,
     return TensorInfo((*x.shape, None), STRING), _from_strings(x, I64)
 
 
-@torch_op("onnx_lower.string_split", _pieces_type)
-def split(x: Array, delimiter: str, limit: int) -> tuple[Array, Array]:
-    rows = [text.split(delimiter or None, limit) for text in x.flat]
-    counts = np.array([len(row) for row in rows], I64)
-    pieces = np.full((x.size, counts.max(initial=0)), "", STRING)
+def _padded(rows: Sequence[Sequence[str]], shape: Sequence[int], filler: str) -> Array:
+    pieces = np.full((len(rows), max(map(len, rows), default=0)), filler, STRING)
     for index, row in enumerate(rows):
         pieces[index, : len(row)] = row
-    return pieces.reshape(*x.shape, pieces.shape[1]), counts.reshape(x.shape)
+    return pieces.reshape(*shape, pieces.shape[1])
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern, re.ASCII)  # as in RE2, \w and \d are ASCII
-    except re.error as error:
-        raise Invalid(f"bad pattern {quoted(pattern)}: {error}") from None
+@torch_op("onnx_lower.string_split", _pieces_type)
+def split(x: Array, delimiter: str, limit: int) -> tuple[Array, Array]:
+    if delimiter:
+        rows = [text.split(delimiter, limit) for text in x.flat]
+    else:  # Python would leave trailing whitespace on the last piece when it reaches the limit
+        rows = [text.rstrip().split(None, limit) for text in x.flat]
+    return _padded(rows, x.shape, ""), np.array([len(row) for row in rows], I64).reshape(x.shape)
+
+
+class _Pattern:
+    """A regular expression in RE2, which defines them for ONNX and onnxruntime."""
+
+    def __init__(self, pattern: str, longest: bool = False) -> None:
+        try:
+            import re2
+        except ImportError:
+            raise MissingPackage(
+                "regular expressions need RE2: pip install 'onnx-lower[regex]'"
+            ) from None
+        options = re2.Options()
+        options.longest_match, options.never_capture, options.log_errors = longest, True, False
+        try:
+            self._compiled = re2.compile(encoded(pattern), options)
+        except re2.error as error:
+            reason = quoted(decoded(error.args[0]))[1:-1]
+            raise Invalid(f"bad pattern {quoted(pattern)}: {reason}") from None
+
+    def matches(self, text: str) -> bool:
+        return self._compiled.fullmatch(encoded(text)) is not None
+
+    def _search(self, data: bytes, start: int) -> tuple[int, int] | None:
+        match = self._compiled.search(data, start) if start <= len(data) else None
+        return match.span() if match else None
+
+    def find_all(self, text: str, shortest: int) -> Iterator[str]:
+        data, start = encoded(text), 0
+        while span := self._search(data, start):
+            token = decoded(data[span[0] : span[1]])
+            if len(token) >= shortest:
+                yield token
+            start = span[1] if len(token) >= shortest else _next_character(data, span[0])
+
+    def between_matches(self, text: str, shortest: int) -> list[str]:
+        """As in onnxruntime, an empty match takes the character after it along."""
+        data, start, pieces = encoded(text), 0, []
+        while span := self._search(data, start):
+            pieces.append(data[start : span[0]])
+            start = max(span[1], _next_character(data, span[0]))
+        return [token for token in map(decoded, [*pieces, data[start:]]) if len(token) >= shortest]
+
+
+def _next_character(data: bytes, position: int) -> int:
+    position += 1
+    while position < len(data) and data[position] >> 6 == 0b10:  # inside a UTF-8 sequence
+        position += 1
+    return position
+
+
+def check_pattern(pattern: str) -> None:
+    """Without RE2, a model can still be lowered and its text loaded; only running it fails."""
+    with suppress(MissingPackage):
+        _Pattern(pattern)
 
 
 def _matches_type(x: TensorInfo, pattern: str) -> TensorInfo:
-    _compiled(pattern)
+    check_pattern(pattern)
     return _from_strings(x, BOOL)
 
 
 @torch_op("onnx_lower.regex_match", _matches_type)
 def regex_match(x: Array, pattern: str) -> Array:
-    matches = _compiled(pattern).fullmatch
-    return _each(lambda text: matches(text) is not None, x, BOOL)
+    return _each(_Pattern(pattern).matches, x, BOOL)
+
+
+def _tokens_type(
+    x: TensorInfo, expressions: TensorInfo, separates: bool, shortest: int, mark: bool, filler: str
+) -> TensorInfo:
+    check(expressions.rank == 1, "the expressions must be a vector")
+    check(shortest > 0, "a token must have at least one character")
+    return TensorInfo((*x.shape, None), common_dtype(x, expressions, kinds="s"))
+
+
+@torch_op("onnx_lower.tokenize", _tokens_type)
+def tokenize(
+    x: Array, expressions: Array, separates: bool, shortest: int, mark: bool, filler: str
+) -> Array:
+    """Each expression in turn cuts up the tokens so far. With none, each character is a token."""
+    rows = [[text] if len(expressions) else list(text) for text in x.flat]
+    for expression in expressions:
+        pattern = _Pattern(expression, longest=True)
+        cut = pattern.between_matches if separates else pattern.find_all
+        rows = [[token for text in row for token in cut(text, shortest)] for row in rows]
+    if mark and any(rows):
+        rows = [["\x02", *row, "\x03"] for row in rows]
+    return _padded(rows, x.shape, filler)
 
 
 @torch_op("onnx_lower.parse_number", _from_strings)
@@ -107,18 +185,31 @@ def _positions_type(x: TensorInfo, keys: TensorInfo) -> TensorInfo:
     return TensorInfo(x.shape, I64)
 
 
+_INDEXES: dict[int, dict[str, int]] = {}  # by the id of a constant that is still alive
+
+
+def _index_of(keys: Array) -> dict[str, int]:
+    """Indexing a vocabulary takes far longer than looking up a text, so a constant's is kept."""
+    index = _INDEXES.get(id(keys))
+    if index is None:
+        index = {key: position for position, key in enumerate(keys)}
+        if not keys.flags.writeable:
+            _INDEXES[id(keys)] = index
+            weakref.finalize(keys, _INDEXES.pop, id(keys), None)
+    return index
+
+
 @torch_op("onnx_lower.lookup", _positions_type)
 def lookup(x: Array, keys: Array) -> Array:
-    """The position of the last key that equals each element, or the number of keys."""
+    """The position of each string among the keys: the last that equals it, or their number.
+
+    Numbers occur only in the text of earlier releases.
+    """
     if x.dtype == STRING:
-        positions = {key: position for position, key in enumerate(keys)}
+        positions = _index_of(keys)
         return _each(lambda text: positions.get(text, len(keys)), x, I64)
     if not len(keys):
         return np.zeros(x.shape, I64)
-    if x.dtype == I64 and keys.min() >= 0 and keys.max() < x.size // 4 - 1:
-        # Searching for each possible value once is quicker. Negative ones wrap, and are clipped.
-        table = lookup(np.arange(keys.max() + 2), keys)
-        return table.take(np.minimum(x.view(np.uint64), len(table) - 1).view(I64))
     order = np.argsort(keys, kind="stable")
     nearest = order[np.searchsorted(keys[order], x, "right") - 1]
     found = keys[nearest]
