@@ -16,10 +16,11 @@ from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import Surgery
-from onnx_lower.pipeline import compiling, lower_imported
+from onnx_lower.lowering.ir.writing import write_graph
+from onnx_lower.pipeline import compiling, lowered, torch_text_passes
 
 if TYPE_CHECKING:
-    from onnx_lower.profile import Profile
+    from onnx_lower.interpreter.profile import Profile
     from onnx_lower.running.program import Engine, Program
 
 Dims: TypeAlias = Mapping[str, int] | None
@@ -61,8 +62,9 @@ def lower(
         raise Error(f"emit must be torch or onnx, not {emit!r}")
     with compiling():
         module = _module(model, dims, shapes, outputs)
-        lowers = emit == "torch" and OPSETS in module.attributes
-        return lower_imported(module, whole_ops=whole_ops) if lowers else module
+        if emit == "onnx" or OPSETS not in module.attributes:
+            return module
+        return write_graph(lowered(module, torch_text_passes(whole_ops)))
 
 
 def compile(

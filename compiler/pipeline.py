@@ -1,26 +1,62 @@
-"""From a model to a module of the torch dialect."""
+"""The passes, and the list of them that leads to each kind of output."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower import COMPILER_LOCK
-from onnx_lower.dialects.errors import Error, quoted
-from onnx_lower.dialects.signature import inputs_of, main_function
-from onnx_lower.dialects.types import TensorType
-from onnx_lower.lowering.graph import Graph
-from onnx_lower.lowering.passes import CONVERT, DECOMPOSE_NORMS, PIPELINE, to_module
-from onnx_lower.lowering.passes.decomposition import decompose_norms
+from onnx_lower.dialects.errors import Error
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.onnx_to_torch.walk import lower_module
+from onnx_lower.lowering.passes.batch_norm import fold_batch_norm
+from onnx_lower.lowering.passes.decompositions import NORMS, WHOLE_OPS, decompose
+from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.lowering.walk import lower_module
+from onnx_lower.lowering.targets.torch_mlir import legalize_for_torch_mlir
+
+# These two build a new graph. The first simplifies as it goes.
+CONVERT, SIMPLIFY = "convert-onnx-to-torch", "torch-simplify"
+
+# These change a graph in place, and say whether they did.
+PASSES: dict[str, Callable[[Graph], bool]] = {
+    "fold-batch-norm": fold_batch_norm,
+    "recognise-whole-ops": recognise_whole_ops,
+    "decompose-norms": partial(decompose, unwanted=NORMS),
+    "decompose-whole-ops": partial(decompose, unwanted=WHOLE_OPS),
+    "legalize-for-torch-mlir": legalize_for_torch_mlir,
+}
+
+# What follows the conversion.
+FOR_ENGINES = ["fold-batch-norm", "recognise-whole-ops"]
+FOR_TORCH_TEXT = [*FOR_ENGINES, "decompose-norms", "legalize-for-torch-mlir"]
 
 # Called with the name of each pass that has run, and its result.
 Observer: TypeAlias = Callable[[str, Graph], None]
+
+
+def torch_text_passes(whole_ops: bool = False) -> list[str]:
+    return [name for name in FOR_TORCH_TEXT if not (whole_ops and name == "decompose-norms")]
+
+
+def lowered(
+    module: ModuleOp,
+    passes: Sequence[str],
+    observe: Observer = lambda name, graph: None,
+    declared_ranks: bool = True,
+) -> Graph:
+    """Converts a module of the onnx dialect, and runs the passes."""
+    graph = lower_module(module, RULES, declared_ranks)
+    observe(CONVERT, graph)
+    for name in passes:
+        PASSES[name](graph)
+        observe(name, graph)
+    return graph
 
 
 @contextmanager
@@ -38,32 +74,3 @@ def compiling() -> Iterator[None]:
         finally:
             if enabled:
                 gc.enable()
-
-
-def lowered_graph(
-    module: ModuleOp,
-    observe: Observer = lambda name, graph: None,
-    whole_ops: bool = False,
-    declared_ranks: bool = True,
-) -> Graph:
-    main = main_function(module)
-    for declared, argument in zip(inputs_of(main), main.args):
-        is_unranked = isinstance(declared.type, TensorType) and declared.type.shape is None
-        if is_unranked and argument.first_use:
-            raise Error(
-                f"input {quoted(declared.name)} has no declared shape; give one with --shape"
-            )
-    graph = lower_module(module, RULES, declared_ranks)
-    observe(CONVERT, graph)
-    for name, change in (
-        PIPELINE | ({} if whole_ops else {DECOMPOSE_NORMS: decompose_norms})
-    ).items():
-        change(graph)
-        observe(name, graph)
-    return graph
-
-
-def lower_imported(
-    module: ModuleOp, observe: Observer = lambda name, graph: None, whole_ops: bool = False
-) -> ModuleOp:
-    return to_module(lowered_graph(module, observe, whole_ops))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Data
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -109,10 +110,13 @@ def dictionary_text(attributes: Mapping[str, Attribute], printer: Printer) -> st
     return f" {{{', '.join(entries)}}}" if entries else ""
 
 
-def parse_dictionary(parser: AttrParser) -> dict[str, Attribute]:
+def parse_dictionary(parser: AttrParser, is_plain: Callable[[str], bool]) -> dict[str, Attribute]:
+    """An entry that is not ours to read as a plain value may be any attribute."""
+
     def entry() -> tuple[str, Attribute]:
         name = parser.parse_optional_identifier() or parse_string(parser)
-        parser.parse_punctuation("=")
-        return name, plain(parse_value(parser))
+        if not parser.parse_optional_punctuation("="):
+            return name, UnitAttr()
+        return name, plain(parse_value(parser)) if is_plain(name) else parser.parse_attribute()
 
     return dict(parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, entry) or ())

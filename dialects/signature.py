@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, i64
-from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    IntegerAttr,
+    ModuleOp,
+    i64,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Region
 
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.names import text_attribute, text_of
@@ -64,13 +71,13 @@ def build_module(
     body: Block,
     inputs: Sequence[Input],
     outputs: Sequence[Output],
-    results: Sequence[SSAValue],
     attributes: Mapping[str, Attribute] | None = None,
 ) -> ModuleOp:
-    body.add_op(ReturnOp.create(operands=results))
+    """`body` ends in its return."""
+    assert body.last_op is not None
     main = FuncOp(
         "main",
-        (body.arg_types, [result.type for result in results]),
+        (body.arg_types, body.last_op.operand_types),
         Region(body),
         arg_attrs=ArrayAttr(map(_input_attributes, inputs)) if inputs else None,
         res_attrs=ArrayAttr(map(_output_attributes, outputs)) if outputs else None,
@@ -78,16 +85,28 @@ def build_module(
     return ModuleOp([main], {_FORMAT: IntegerAttr(FORMAT_VERSION, i64), **(attributes or {})})
 
 
-def main_function(module: ModuleOp) -> FuncOp:
+def require_known_format(module: ModuleOp) -> None:
     version = module.attributes.get(_FORMAT)
     if isinstance(version, IntegerAttr) and version.value.data > FORMAT_VERSION:
         raise Error(f"the IR has format {version.value.data}, which needs a newer onnx-lower")
-    functions = [op for op in module.ops if isinstance(op, FuncOp)]
-    if len(functions) != 1 or len(module.ops) != 1 or len(functions[0].body.blocks) != 1:
-        raise Error("the module must hold one function, of one block")
-    if functions[0].get_return_op() is None:
-        raise Error("the function must end in a return")
-    return functions[0]
+
+
+def is_one_block(function: FuncOp) -> bool:
+    return len(function.body.blocks) == 1 and function.get_return_op() is not None
+
+
+def main_function(module: ModuleOp) -> FuncOp:
+    """`@main`, or else the only public function."""
+    require_known_format(module)
+    defined = [op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks]
+    candidates = [function for function in defined if function.sym_name.data == "main"] or [
+        function for function in defined if text_of(function.sym_visibility) != "private"
+    ]
+    if len(candidates) != 1:
+        raise Error("the module must hold a function named main, or just one public function")
+    if not is_one_block(candidates[0]):
+        raise Error("the main function must be one block that ends in a return")
+    return candidates[0]
 
 
 def _entries(
@@ -97,12 +116,13 @@ def _entries(
     return (given + [{}] * count)[:count]
 
 
-def inputs_of(function: FuncOp) -> list[Input]:
+def inputs_of(function: FuncOp, only_tensors: bool = True) -> list[Input]:
     inputs = []
     entries = _entries(function.arg_attrs, len(function.args))
     for index, (argument, entry) in enumerate(zip(function.args, entries)):
-        declared, element, dims = argument.type, entry.get(_ELEMENT), entry.get(_DIMS)
-        if not isinstance(declared, TorchType) or not declared.holds_tensors:
+        declared: Any = argument.type
+        element, dims = entry.get(_ELEMENT), entry.get(_DIMS)
+        if only_tensors and not getattr(declared, "holds_tensors", False):
             raise Error(f"an input of type {declared} is not a tensor, a sequence or an optional")
         if isinstance(element, TorchType) and element.holds_tensors:
             declared = with_shape(declared, innermost(element).shape)
@@ -140,9 +160,18 @@ def dropped_inputs(module: ModuleOp) -> list[str]:
     return list(map(text_of, names)) if isinstance(names, ArrayAttr) else []
 
 
-def replace_contents(module: ModuleOp, replacement: ModuleOp) -> None:
-    module.body.block.erase_op(main_function(module))
-    main = main_function(replacement)
-    replacement.body.block.detach_op(main)
-    module.body.block.add_op(main)
-    module.attributes = replacement.attributes
+def replace_body(function: FuncOp, body: Block, outputs: Sequence[Output] | None = None) -> None:
+    """The function takes the types of its new body. Attributes that are not ours stay."""
+    assert body.last_op is not None
+    function.body.erase_block(0, safe_erase=False)
+    function.body.add_block(body)
+    function.function_type = FunctionType.from_lists(body.arg_types, body.last_op.operand_types)
+    if outputs:
+        foreign = [
+            {name: value for name, value in entry.items() if name != _RANK}
+            for entry in _entries(function.res_attrs, len(outputs))
+        ]
+        function.res_attrs = ArrayAttr(
+            DictionaryAttr({**entry, **_output_attributes(output).data})
+            for entry, output in zip(foreign, outputs)
+        )

@@ -547,6 +547,8 @@ def _is_nonnegative(size: Size) -> Truth:
 def _is_zero(size: Size) -> Truth:
     if isinstance(size, int):
         return size == 0
+    if (chosen := call_of(size, "select")) and same(chosen[1], 0) and same(chosen[2], 1):
+        return chosen[0]  # type: ignore[no-any-return]
     common = math.gcd(*(factor for monomial, factor in size.parts.items() if monomial))
     if size.low > 0 or size.high < 0 or size.parts.get((), 0) % common:
         return False

@@ -4,9 +4,9 @@ from itertools import groupby
 
 import onnx
 
-import onnx_lower.lowering.operators  # noqa: F401
+import onnx_lower.lowering.onnx_to_torch.operators  # noqa: F401
 from onnx_lower.dialects.onnx.schemas import NEWEST_OPSETS, schema_of
-from onnx_lower.lowering.registry import LOWERINGS, lowering_of
+from onnx_lower.lowering.onnx_to_torch.registry import LOWERINGS, lowering_of
 
 INTRODUCTION = """# Supported operators
 

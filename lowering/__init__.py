@@ -2,9 +2,10 @@
 
 from onnx_lower.dialects.errors import Invalid, Unsupported
 from onnx_lower.dialects.sizes import Size
-from onnx_lower.lowering.context import op, require
-from onnx_lower.lowering.control import decide, if_else, loop, scan, switch
-from onnx_lower.lowering.functions import (
+from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.context import op, require
+from onnx_lower.lowering.ir.control import decide, if_else, loop, scan, switch
+from onnx_lower.lowering.ir.functions import (
     arange,
     cat,
     full,
@@ -15,8 +16,8 @@ from onnx_lower.lowering.functions import (
     wrapped,
     zeros,
 )
-from onnx_lower.lowering.registry import Sizes, Subgraph, lowers
-from onnx_lower.lowering.tensor import Tensor, constant
+from onnx_lower.lowering.ir.tensor import Tensor, constant
+from onnx_lower.lowering.onnx_to_torch.registry import Sizes, Subgraph, lowers
 
 __all__ = [
     "Invalid",
@@ -26,6 +27,7 @@ __all__ = [
     "Tensor",
     "Unsupported",
     "arange",
+    "aten",
     "cat",
     "constant",
     "decide",

@@ -58,9 +58,9 @@ def _lower(args: argparse.Namespace) -> int:
     from onnx_lower.importer import import_model
     from onnx_lower.importer.files import LoadedModel
     from onnx_lower.importer.inputs import Surgery
-    from onnx_lower.lowering.graph import Graph
-    from onnx_lower.lowering.writing import write_graph
-    from onnx_lower.pipeline import compiling, lower_imported
+    from onnx_lower.lowering.ir.graph import Graph
+    from onnx_lower.lowering.ir.writing import write_graph
+    from onnx_lower.pipeline import compiling, lowered, torch_text_passes
     from onnx_lower.text.printing import write_module
     from onnx_lower.text.saving import default_weights, save_module
 
@@ -80,14 +80,14 @@ def _lower(args: argparse.Namespace) -> int:
         module = import_model(loaded, Surgery(dict(args.dim), dict(args.shape), args.outputs))
         finished("import", module)
         if args.summary:
-            from onnx_lower.summary import summarize
+            from onnx_lower.text.summary import summarize
 
             text, complete = summarize(module)
             print(text, file=sys.stderr if args.output == "-" else sys.stdout)
             if not complete or not args.output:
                 return 0 if complete else 1
         if args.emit == "torch":
-            module = lower_imported(module, finished, args.whole_ops)
+            module = write_graph(lowered(module, torch_text_passes(args.whole_ops), finished))
             finished("write ops")
         output = Path(args.output) if args.output else None
         save_module(module, output, args.weights or default_weights(output))

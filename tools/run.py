@@ -55,7 +55,7 @@ def _run(args: argparse.Namespace) -> None:
     from onnx_lower.data.random_inputs import index_limits, run_on_random_inputs
     from onnx_lower.data.tensor_files import read_inputs, write_outputs
     from onnx_lower.dialects.errors import quoted
-    from onnx_lower.profile import Profile
+    from onnx_lower.interpreter.profile import Profile
 
     start, profile = time.perf_counter(), Profile()
     surgery = {"dims": dict(args.dim), "shapes": dict(args.shape), "outputs": args.outputs}
@@ -68,7 +68,7 @@ def _run(args: argparse.Namespace) -> None:
     )
     compiled, feeds = time.perf_counter(), read_inputs(args.input, program.inputs)
     if args.random or not args.input:
-        limits = index_limits(program.inputs, lambda: api.lower(args.model, **surgery))
+        limits = index_limits(program.inputs, program.graph)
         feeds, results = run_on_random_inputs(program.inputs, limits, program.run, feeds, args.seed)
     else:
         results = program.run(feeds)

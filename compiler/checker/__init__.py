@@ -28,7 +28,7 @@ from onnx_lower.dialects.types import ListType, OptionalType, TensorType
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import Surgery, declared_inputs, defaulted_inputs, pinned
-from onnx_lower.pipeline import compiling, lower_imported
+from onnx_lower.pipeline import compiling, lowered
 
 __all__ = ["Report", "check"]
 
@@ -170,7 +170,7 @@ def check(
     elif runner:
         missing = [x for x in declared if x.name not in given]
         with compiling():
-            limits = index_limits(missing, lambda: lower_imported(imported))
+            limits = index_limits(missing, lambda: lowered(imported, []))
         feeds, _ = run_on_random_inputs(
             declared, limits, lambda feeds: _trace(cutter, runner, checked(feeds)), given, seed
         )

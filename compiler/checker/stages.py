@@ -10,11 +10,10 @@ from onnx_lower import api
 from onnx_lower.checker.pieces import Piece
 from onnx_lower.checker.search import Search
 from onnx_lower.dialects.errors import Error
-from onnx_lower.lowering.graph import Graph
-from onnx_lower.lowering.passes import CONVERT, SIMPLIFY
-from onnx_lower.lowering.walk import lower_module
-from onnx_lower.lowering.writing import write_graph
-from onnx_lower.pipeline import lower_imported
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.writing import write_graph
+from onnx_lower.lowering.onnx_to_torch.walk import lower_module
+from onnx_lower.pipeline import CONVERT, FOR_TORCH_TEXT, SIMPLIFY, lowered
 from onnx_lower.running.program import Engine
 
 
@@ -27,8 +26,8 @@ def _stages(piece: Piece) -> list[tuple[str, ModuleOp]]:
         first = SIMPLIFY if stages else "lowering"
         stages.append((first if name == CONVERT else name, write_graph(graph)))
 
-    final = lower_imported(imported, observe)
-    return [*stages, ("backend-forms", final)]
+    lowered(imported, FOR_TORCH_TEXT, observe)
+    return stages
 
 
 def _is_wrong(search: Search, piece: Piece, module: ModuleOp, engine: Engine) -> bool:

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array
 from onnx_lower.dialects.errors import Error, MissingPackage, quoted
 from onnx_lower.dialects.signature import Input
+from onnx_lower.dialects.sizes import Size
+from onnx_lower.dialects.torch.operands import Gather, Index, IndexPut, Scatter, ScatterReduce
 from onnx_lower.dialects.types import ListType, MapType, OptionalType, innermost
-from onnx_lower.lowering.graph import values_in
-from onnx_lower.lowering.reading import read_graph
-from onnx_lower.lowering.tensor import Tensor
+from onnx_lower.lowering.ir.graph import Graph, Node, values_in
+from onnx_lower.lowering.ir.tensor import Tensor
 
 _OPTIONS = 4  # this many floats are options, such as a speed or a scale, and must be positive
 # The batch size, and other unknown sizes. Later rows suit models that halve an image many times.
@@ -32,31 +32,31 @@ _SIZES = [
 ]
 
 
-def index_limits(inputs: Sequence[Input], lower: Callable[[], ModuleOp]) -> dict[str, int]:
+def _indexed_axes(node: Node) -> list[tuple[Size, Tensor]]:
+    """The size of each axis that the node indexes, with the indices."""
+    operands = node.args
+    if isinstance(operands, Gather | Scatter | ScatterReduce):
+        return [(operands.input.shape[operands.dim], operands.index)]
+    if isinstance(operands, Index | IndexPut):
+        return list(zip(operands.input.shape, operands.indices))
+    return []
+
+
+def index_limits(inputs: Sequence[Input], lower: Callable[[], Graph]) -> dict[str, int]:
     """For each integer input, the shortest axis that is indexed by something made from it."""
     if not any(dtypes.is_integer(innermost(declared.type).dtype) for declared in inputs):
         return {}
     try:
-        graph = read_graph(lower())
+        graph = lower()
     except Error:
         return {}  # another system may run what we cannot lower
     sources = {value: {declared.name} for declared, value in zip(graph.inputs, graph.body.args)}
     limits: dict[str, int] = {}
     for node in graph.body.walk():
-        if node.op.name in (
-            "aten.index_select",
-            "aten.gather",
-            "aten.scatter.src",
-            "aten.scatter_reduce.two",
-        ):
-            indexed = [(node.args[0].shape[node.args[1]], node.args[2])]
-        else:
-            indexed = (
-                list(zip(node.args[0].shape, node.args[1])) if "hacked_twin" in node.op.name else []
-            )
-        for size, indices in indexed:
+        for size, indices in _indexed_axes(node):
             for name in sources.get(indices, ()):
-                limits[name] = min(limits.get(name, math.inf), size if isinstance(size, int) else 2)  # type: ignore[assignment]
+                limit = size if isinstance(size, int) else 2
+                limits[name] = min(limits.get(name, limit), limit)
         names = {
             name
             for operand in values_in(node.args, sizes=False)

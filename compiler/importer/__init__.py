@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from onnx import GraphProto
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute
 
 from onnx_lower.dialects.errors import Error, quoted
@@ -75,4 +76,5 @@ def import_model(loaded: LoadedModel, surgery: Surgery) -> ModuleOp:
         if value.type.tensor_type.HasField("shape")
     }
     declared = [Output(decoded(name), ranks.get(name)) for name in outputs]
-    return build_module(block, inputs, declared, results, attributes)
+    block.add_op(ReturnOp.create(operands=results))
+    return build_module(block, inputs, declared, attributes)

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from onnx_lower.lowering.graph import Graph
-from onnx_lower.lowering.passes.whole_ops import recognise_whole_ops
-from onnx_lower.native.cores import usable_cores
-from onnx_lower.native.kernel import compile_kernels
+from onnx_lower.interpreter.precompute import precompute
+from onnx_lower.interpreter.profile import Profile
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.native.forms import use_native_forms
+from onnx_lower.native.llvm.jit import compile_kernels
+from onnx_lower.native.llvm.target import current_target
 from onnx_lower.native.partition import Partitioner
-from onnx_lower.native.patterns import use_native_forms
-from onnx_lower.native.segment import Runtime
-from onnx_lower.native.target import current_target
-from onnx_lower.native.threads import shared_pool
-from onnx_lower.precompute import precompute
-from onnx_lower.profile import Profile
+from onnx_lower.native.runtime.cores import usable_cores
+from onnx_lower.native.runtime.segment import Runtime
+from onnx_lower.native.runtime.threads import shared_pool
 
 
 def use_native_kernels(graph: Graph, threads: int | None, profile: Profile | None) -> None:
     target = current_target()
-    recognise_whole_ops(graph)  # text has its layer norms in pieces
     use_native_forms(graph)
     precompute(graph)
     partitioner = Partitioner(

@@ -9,22 +9,30 @@ from typing import Any
 from onnx_lower.dialects.sizes import Term, product, symbols, term
 from onnx_lower.dialects.torch.record import TorchOp
 from onnx_lower.dialects.types import INT
-from onnx_lower.lowering.graph import Block, Graph, Node, Opaque, values_in
-from onnx_lower.lowering.tensor import Tensor
-from onnx_lower.native import storing
-from onnx_lower.native.commands import Buffer, Schedule
-from onnx_lower.native.exactness import scrutiny
-from onnx_lower.native.guards import Guards, terms_in
-from onnx_lower.native.lazy import Lazy
+from onnx_lower.interpreter.precompute import release
+from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.graph import (
+    Block,
+    Graph,
+    Node,
+    Opaque,
+    values_in,
+    values_used_by,
+    with_tensors,
+)
+from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.rules import RULES, Site, runs_natively
-from onnx_lower.native.segment import Runtime, Segment
-from onnx_lower.native.target import Target
-from onnx_lower.plan import inputs_of
-from onnx_lower.precompute import plain_arguments, release
+from onnx_lower.native.runtime.guards import Guards, terms_in
+from onnx_lower.native.runtime.segment import Runtime, Segment
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.commands import Buffer, Schedule
+from onnx_lower.native.schedule.exactness import scrutiny
+from onnx_lower.native.schedule.lazy import Lazy
 
 _MAX_RUN = 4000  # nodes; it bounds the arrays that one table can address
 _MAX_STEPS, _MAX_ACCESSES = 32, 8
-_SIZE = TorchOp("native.size", int, int)
+_SIZE = TorchOp("native.size", tuple, int, int)
 
 
 def _roots(nodes: Sequence[Node], leaving: set[Tensor]) -> set[Tensor]:
@@ -37,7 +45,7 @@ def _roots(nodes: Sequence[Node], leaving: set[Tensor]) -> set[Tensor]:
             roots.add(result)
         nest = result if result in roots else next(iter(nests[result]))
         for position, operand in enumerate(values_in(node.args, sizes=False)):
-            nests[operand].add(nest if RULES[node.op.name].inlines else (node, position))
+            nests[operand].add(nest if RULES[node.op].inlines else (node, position))
     return roots
 
 
@@ -49,8 +57,8 @@ class Partitioner:
 
     def is_native(self, node: Node, made: set[Any]) -> bool:
         # NumPy's view of an array costs nothing, and a slice that moves would need a new table.
-        views = node.op.name in ("aten.view", "tensor_static_info_cast")
-        moves = node.op.name == "aten.slice.Tensor" and isinstance(node.args[2], Term)
+        views = node.op in (aten.view, aten.static_cast)
+        moves = node.op is aten.slice and isinstance(node.args.start, Term)
         return not ((views or moves) and node.args[0] not in made) and runs_natively(
             node, self.target
         )
@@ -64,7 +72,9 @@ class Partitioner:
                 self.block(inner)
             sizes = _own_sizes(node) if self.is_native(node, made) else None
             if run and (
-                len(run) >= _MAX_RUN if sizes is not None else not made.isdisjoint(inputs_of(node))
+                len(run) >= _MAX_RUN
+                if sizes is not None
+                else not made.isdisjoint(values_used_by(node))
             ):
                 block.nodes.append(self.segment(run))
                 run, made = [], set()
@@ -102,7 +112,7 @@ class Partitioner:
                 schedule, result.shape, result.dtype, arrays.get(result), self.scrutiny[result]
             )
             y = storing.converted(
-                RULES[node.op.name].build(site, *plain_arguments(node.args, lazy)), result.dtype
+                RULES[node.op].build(with_tensors(node.args, lazy), site), result.dtype
             )
             y = y if y.shape == result.shape else storing.view(schedule, y, *result.shape)
             if site.destination and y is not site.destination:
@@ -132,7 +142,7 @@ class Partitioner:
                 guards,
             )
         )
-        call = TorchOp("native.segment", self.segments[-1], self.segments[-1])
+        call = TorchOp("native.segment", tuple, self.segments[-1], self.segments[-1])
         joined = Node(call, (*inputs, *map(term, used)), nodes[0].origin, tuple(results))
         for result in results:
             result.node = joined

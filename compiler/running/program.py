@@ -20,15 +20,16 @@ from onnx_lower.dialects.signature import (
 )
 from onnx_lower.dialects.torch.constants import LiteralOp
 from onnx_lower.dialects.types import StaticShape, TensorType, innermost, with_shape
-from onnx_lower.lowering.dimension_names import Axis, tied_axes
-from onnx_lower.lowering.graph import Graph
+from onnx_lower.interpreter.plan import Plan, RunError
+from onnx_lower.interpreter.precompute import precompute
+from onnx_lower.interpreter.profile import Profile
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.reading import read_program
+from onnx_lower.lowering.onnx_to_torch.dimension_names import Axis, tied_axes
+from onnx_lower.lowering.onnx_to_torch.walk import LoweringError, unsupported_nodes
+from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.lowering.reading import read_graph
-from onnx_lower.lowering.walk import LoweringError, unsupported_nodes
-from onnx_lower.pipeline import compiling, lowered_graph
-from onnx_lower.plan import Plan, RunError
-from onnx_lower.precompute import precompute
-from onnx_lower.profile import Profile
+from onnx_lower.pipeline import FOR_ENGINES, compiling, lowered
 from onnx_lower.running.source import Source
 
 Engine: TypeAlias = Literal["native", "interpreter"]
@@ -155,6 +156,13 @@ class Program:
                     self._variants[variation] = _Variant(graph, self._planned(graph))
         return self._variants[variation]
 
+    def graph(self) -> Graph:
+        """The torch ops that it runs, before an engine has changed them."""
+        with compiling():
+            graph = self._graph(_Variation())
+            self._source.release()
+        return graph
+
     def _graph(self, variation: _Variation) -> Graph:
         module = self._source.module()
         if not self._relowers:
@@ -162,7 +170,11 @@ class Program:
                 raise Error(
                     "the IR's weights were elided, so it cannot run; lower it with --weights inline"
                 )
-            return read_graph(module, RULES if self._engine == "native" else None)
+            if self._engine == "interpreter":  # it runs the ops as they are written
+                return read_program(module)
+            graph = read_program(module, RULES)
+            recognise_whole_ops(graph)  # text has its layer norms in pieces
+            return graph
         if variation != _Variation():
             inputs = [*self.inputs]
             inputs += [x for x in self.defaulted_inputs if x.name in variation.overridden]
@@ -171,7 +183,7 @@ class Program:
                 of = with_shape(of, ranks[name]) if name in ranks else of
                 inputs[at] = Input(name, of, dims if variation.trusts_names else ())
             module = with_inputs(module, inputs)
-        return lowered_graph(module, whole_ops=True, declared_ranks=False)
+        return lowered(module, FOR_ENGINES, declared_ranks=False)
 
     def _planned(self, graph: Graph) -> Plan:
         if self._engine == "native":

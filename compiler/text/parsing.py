@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.dialects.func import Func
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -21,8 +21,8 @@ from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.literals import blob_payload, from_raw_bytes
 from onnx_lower.dialects.names import text_of, unescaped
 from onnx_lower.dialects.torch.syntax import TorchOperation
+from onnx_lower.text.universe import DIALECTS
 from onnx_lower.text.weight_files import CHECKSUM, WEIGHT_FILE, WeightFile
-from onnx_lower.universe import DIALECTS
 
 _SECTION = re.compile(rb"^[ \t]*\{-#", re.MULTILINE)
 _BLOB_OR_END = re.compile(rb'([\w$.]{1,200})\s*:\s*"0x|#-\}')
@@ -35,10 +35,9 @@ MLIRLexer._unescaped_characters_regex = re.compile(
 
 
 def context() -> Context:
-    ctx = Context()
-    ctx.load_dialect(Builtin)
-    ctx.load_dialect(Func)
-    for name, factory in DIALECTS.items():
+    """Ops of other dialects are read too, in generic form where xDSL does not know them."""
+    ctx = Context(allow_unregistered=True)
+    for name, factory in (get_all_dialects() | DIALECTS).items():
         ctx.register_dialect(name, factory)
     return ctx
 

@@ -46,11 +46,11 @@ def with_inputs(module: ModuleOp, inputs: Sequence[Input]) -> ModuleOp:
         Origin(declared.name, "", "").location(): argument
         for declared, argument in zip(inputs[len(values) :], block.args[len(values) :])
     }
-    *ops, end = main.body.block.ops
-    for op in ops:
+    for op in main.body.block.ops:
         if isinstance(op, InitializerOp) and op.location in fed:
             values[op.results[0]] = fed[op.location]
         else:
             block.add_op(op.clone(values))
-    results = [values[result] for result in end.operands]
-    return build_module(block, inputs, outputs_of(main), results, module.attributes)
+    copy = build_module(block, inputs, outputs_of(main), module.attributes)
+    copy.body.block.add_ops(op.clone() for op in module.ops if op is not main)
+    return copy

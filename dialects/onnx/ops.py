@@ -84,7 +84,9 @@ class NodeOp(Operation):
         header: dict[str, Attribute] = {}
         for key in () if cls.schema_name else ("domain", "op_type"):
             header[key] = plain(parse_string(parser))
-        unresolved, attributes = parser.parse_op_args_list(), parse_dictionary(parser)
+        unresolved = parser.parse_op_args_list()
+        # No standard operator has a dot in an attribute's name, so that marks someone's own.
+        attributes = parse_dictionary(parser, lambda name: not cls.schema_name or "." not in name)
         if parser.parse_optional_keyword("opset"):
             header["opset"] = plain(parser.parse_integer())
         graphs = {}

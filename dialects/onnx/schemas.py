@@ -89,7 +89,9 @@ class Schema:
             kind, value = self.kinds[name], attributes.get(name)
             if kind.endswith("S"):
                 wanted = _PYTHON_TYPES.get(kind[:-1], ())
-                fits = isinstance(value, tuple) and all(isinstance(item, wanted) for item in value)
+                fits = isinstance(value, tuple) and all(
+                    issubclass(of, wanted) for of in set(map(type, value))
+                )
             else:
                 fits = name in graphs if kind == "GRAPH" else isinstance(value, _PYTHON_TYPES[kind])
             if not fits:

@@ -11,7 +11,7 @@ from xdsl.printer import Printer
 from onnx_lower.dialects.errors import Invalid
 from onnx_lower.dialects.literals import Literal, literal_text, parse_literal
 from onnx_lower.dialects.plain_attributes import parse_value, plain, value_text
-from onnx_lower.dialects.torch.syntax import TorchOperation
+from onnx_lower.dialects.torch.syntax import TorchOperation, attributes_text, parse_attributes
 from onnx_lower.dialects.types import (
     BOOLEAN,
     FLOAT,
@@ -49,10 +49,13 @@ class ConstantOp(TorchOperation):
     def print(self, printer: Printer) -> None:
         if self.value is not None:
             printer.print_string(f" {value_text(self.value, printer)}")
+        printer.print_string(attributes_text(self, printer))
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        return cls.of(None if cls.result_type is NONE else parse_value(parser))
+        op = cls.of(None if cls.result_type is NONE else parse_value(parser))
+        op.attributes = parse_attributes(parser)
+        return op
 
 
 CONSTANT_OPS: dict[type, type[ConstantOp]] = {
@@ -88,11 +91,15 @@ class LiteralOp(TorchOperation):
             raise Invalid("the result type is not the tensor's")
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f"({literal_text(self.literal, printer)}) : {self.results[0].type}")
+        value, attributes = literal_text(self.literal, printer), attributes_text(self, printer)
+        printer.print_string(f"({value}){attributes} : {self.results[0].type}")
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
         with parser.in_parens():
             properties = {"value": plain(parse_literal(parser))}
+        attributes = parse_attributes(parser)
         parser.parse_punctuation(":")
-        return cls.create(result_types=[parse_type(parser)], properties=properties)
+        return cls.create(
+            result_types=[parse_type(parser)], properties=properties, attributes=attributes
+        )

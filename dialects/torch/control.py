@@ -14,6 +14,8 @@ from onnx_lower.dialects.errors import Invalid
 from onnx_lower.dialects.torch.syntax import (
     NO_TRAITS,
     TorchOperation,
+    attributes_text,
+    parse_attributes,
     parse_operands,
     parse_typed,
     parse_types,
@@ -56,12 +58,14 @@ class YieldOp(TorchOperation):
     name, traits = "torch.prim.If.yield", TERMINATOR
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" " if self._operands else "")
+        printer.print_string(attributes_text(self, printer) + " " * bool(self._operands))
         print_typed(printer, self._operands)
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        return cls.create(operands=parse_optional_typed(parser))
+        return cls.create(
+            attributes=parse_attributes(parser), operands=parse_optional_typed(parser)
+        )
 
 
 class IfOp(TorchOperation):
@@ -81,6 +85,7 @@ class IfOp(TorchOperation):
         print_values(printer, self._operands)
         printer.print_string(f" -> ({types_text(self.results)}) ")
         printer.print_list(self.regions, printer.print_region, " else ")
+        printer.print_string(attributes_text(self, printer))
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
@@ -89,7 +94,12 @@ class IfOp(TorchOperation):
         results, yes = parse_types(parser), parser.parse_region()
         parser.parse_keyword("else")
         regions = [yes, parser.parse_region()]
-        return cls.create(operands=[condition], result_types=results, regions=regions)
+        return cls.create(
+            operands=[condition],
+            result_types=results,
+            regions=regions,
+            attributes=parse_attributes(parser),
+        )
 
 
 class ConditionOp(TorchOperation):
@@ -102,7 +112,7 @@ class ConditionOp(TorchOperation):
         print_values(printer, self._operands[:1])
         printer.print_string(", iter(")
         print_typed(printer, self._operands[1:])
-        printer.print_string(")")
+        printer.print_string(")" + attributes_text(self, printer))
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
@@ -110,7 +120,8 @@ class ConditionOp(TorchOperation):
         parser.parse_punctuation(",")
         parser.parse_keyword("iter")
         with parser.in_parens():
-            return cls.create(operands=[again, *parse_optional_typed(parser)])
+            carried = parse_optional_typed(parser)
+        return cls.create(operands=[again, *carried], attributes=parse_attributes(parser))
 
 
 class LoopOp(TorchOperation):
@@ -132,7 +143,7 @@ class LoopOp(TorchOperation):
         print_values(printer, self._operands[2:])
         printer.print_string(") ")
         printer.print_list(self.regions, printer.print_region)
-        printer.print_string(f" : {signature_text(self)}")
+        printer.print_string(f"{attributes_text(self, printer)} : {signature_text(self)}")
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
@@ -142,7 +153,12 @@ class LoopOp(TorchOperation):
             parser.parse_punctuation(",")
         parser.parse_keyword("init")
         unresolved += parser.parse_op_args_list()
-        body = parser.parse_region()
+        body, attributes = parser.parse_region(), parse_attributes(parser)
         operands = parse_typed(parser, unresolved)
         parser.parse_punctuation("->")
-        return cls.create(operands=operands, result_types=parse_types(parser), regions=[body])
+        return cls.create(
+            operands=operands,
+            result_types=parse_types(parser),
+            regions=[body],
+            attributes=attributes,
+        )

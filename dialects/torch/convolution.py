@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from onnx_lower.dialects.dtypes import Array
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.linalg import through_blas
 from onnx_lower.dialects.torch.record import (
     Constants,
@@ -120,7 +121,7 @@ def _backward(
     return result[:, :, *(slice(pad, span - pad) for pad, span in zip(pads, spans))]
 
 
-@torch_op("aten.convolution", _convolved_type)
+@torch_op("aten.convolution", operands.Convolution, _convolved_type)
 def convolution(
     x: Array,
     w: Array,

@@ -12,7 +12,7 @@ import numpy as np
 from onnx_lower.dialects import dtypes, sizes
 from onnx_lower.dialects.dtypes import BOOL, Array, DType
 from onnx_lower.dialects.errors import Invalid
-from onnx_lower.dialects.torch import special
+from onnx_lower.dialects.torch import operands, special
 from onnx_lower.dialects.torch.record import (
     OPS,
     TensorInfo,
@@ -122,9 +122,9 @@ _COMPARISONS: list[tuple[str, str, Callable[..., Any], Callable[..., Any]]] = [
 
 
 def _rule(kinds: str, result: DType | None = None) -> Callable[..., TensorInfo]:
-    def infer(*operands: TensorInfo) -> TensorInfo:
-        dtype = common_dtype(*operands, kinds=kinds)
-        shape = broadcast_shapes(*[operand.shape for operand in operands])
+    def infer(*tensors: TensorInfo) -> TensorInfo:
+        dtype = common_dtype(*tensors, kinds=kinds)
+        shape = broadcast_shapes(*[x.shape for x in tensors])
         return TensorInfo(shape, dtype if result is None else result)
 
     return infer
@@ -133,6 +133,7 @@ def _rule(kinds: str, result: DType | None = None) -> Callable[..., TensorInfo]:
 for _name, _count, _kinds, _evaluate, _symbolic in _ROWS:
     OPS[f"aten.{_name}"] = TorchOp(
         f"aten.{_name}",
+        operands.Unary if _count == 1 else operands.Binary,
         _rule(_kinds),
         _evaluate,
         signature=("Array",) * _count,
@@ -142,11 +143,22 @@ for _name, _count, _kinds, _evaluate, _symbolic in _ROWS:
     )
 for _name, _kinds, _evaluate, _symbolic in _COMPARISONS:
     OPS[f"aten.{_name}"] = TorchOp(
-        f"aten.{_name}", _rule(_kinds, BOOL), _evaluate, ("Array",) * 2, symbolic=_flag(_symbolic)
+        f"aten.{_name}",
+        operands.Binary,
+        _rule(_kinds, BOOL),
+        _evaluate,
+        ("Array",) * 2,
+        symbolic=_flag(_symbolic),
     )
 
 
-@torch_op("aten.div.Tensor_mode", _rule("iu"), fixed=("trunc",), symbolic=sizes.truncating_div)
+@torch_op(
+    "aten.div.Tensor_mode",
+    operands.Binary,
+    _rule("iu"),
+    fixed=("trunc",),
+    symbolic=sizes.truncating_div,
+)
 def truncating_div(a: Array, b: Array) -> Any:
     if a.dtype.kind == "i" and a.dtype.itemsize <= 4:  # exact in float64, where it is vectorized
         return np.divide(a, _checked_divisor(b), dtype=np.float64).astype(np.int64).astype(a.dtype)
@@ -158,7 +170,7 @@ def _gelu_type(x: TensorInfo, approximate: str) -> TensorInfo:
     return TensorInfo(x.shape, common_dtype(x, kinds="f"))
 
 
-torch_op("aten.gelu", _gelu_type)(special.gelu)
+torch_op("aten.gelu", operands.Gelu, _gelu_type)(special.gelu)
 
 
 def _where_type(condition: TensorInfo, a: TensorInfo, b: TensorInfo) -> TensorInfo:
@@ -166,7 +178,12 @@ def _where_type(condition: TensorInfo, a: TensorInfo, b: TensorInfo) -> TensorIn
     return TensorInfo(broadcast_shapes(condition.shape, a.shape, b.shape), common_dtype(a, b))
 
 
-@torch_op("aten.where.self", _where_type, symbolic=lambda c, a, b: sizes.select(c != 0, a, b))
+@torch_op(
+    "aten.where.self",
+    operands.Where,
+    _where_type,
+    symbolic=lambda c, a, b: sizes.select(c != 0, a, b),
+)
 def where(condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition, a, b)
 
@@ -178,6 +195,7 @@ def _conversion_type(x: TensorInfo, dtype: DType) -> TensorInfo:
 
 @torch_op(
     "aten.to.dtype",
+    operands.Conversion,
     _conversion_type,
     fixed=(False, False, None),
     symbolic=lambda size, dtype: sizes.select(size != 0, 1, 0) if dtype == BOOL else size,
@@ -191,6 +209,6 @@ def _reinterpreted_type(x: TensorInfo, dtype: DType) -> TensorInfo:
     return TensorInfo(x.shape, dtype)
 
 
-@torch_op("aten.view.dtype", _reinterpreted_type)
+@torch_op("aten.view.dtype", operands.Conversion, _reinterpreted_type)
 def view_dtype(x: Array, dtype: DType) -> Array:
     return x.view(dtype)

@@ -10,6 +10,8 @@ import numpy as np
 
 from onnx_lower.dialects.dtypes import I64, STRING, Array, widened
 from onnx_lower.dialects.errors import Invalid
+from onnx_lower.dialects.sizes import Size
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     Arrays,
     Int,
@@ -41,7 +43,7 @@ def _selected_type(x: TensorInfo, axis: int, indices: TensorInfo) -> TensorInfo:
     return TensorInfo(replaced(x.shape, axis, indices.shape[0]), x.dtype)
 
 
-@torch_op("aten.index_select", _selected_type, moves_only=True)
+@torch_op("aten.index_select", operands.Gather, _selected_type, moves_only=True)
 def index_select(x: Array, axis: int, indices: Array) -> Array:
     in_range(indices, x.shape[axis])
     if not indices.size:
@@ -68,7 +70,7 @@ def _offsets(shape: Sequence[int], axis: int, indices: Array) -> Array:
     return np.asarray(in_range(indices, shape[axis]) * math.prod(shape[axis + 1 :]) + others)
 
 
-@torch_op("aten.gather", _gathered_type, fixed=(False,), moves_only=True)
+@torch_op("aten.gather", operands.Gather, _gathered_type, fixed=(False,), moves_only=True)
 def gather(x: Array, axis: int, indices: Array) -> Array:
     rank = x.ndim  # trailing axes along which the indices only repeat move as whole rows
     while (
@@ -91,14 +93,14 @@ def _scattered_type(
     return TensorInfo(x.shape, common_dtype(x, updates))
 
 
-@torch_op("aten.scatter.src", _scattered_type)
+@torch_op("aten.scatter.src", operands.Scatter, _scattered_type)
 def scatter(x: Array, axis: int, indices: Array, updates: Array) -> Array:
     result = x.copy()
     result.reshape(-1)[_offsets(x.shape, axis, indices)] = updates
     return result
 
 
-@torch_op("aten.scatter_reduce.two", _scattered_type, fixed=(True,))
+@torch_op("aten.scatter_reduce.two", operands.ScatterReduce, _scattered_type, fixed=(True,))
 def scatter_reduce(x: Array, axis: int, indices: Array, updates: Array, reduce: str) -> Array:
     result = x.copy()
     offsets = _offsets(x.shape, axis, indices).reshape(-1)
@@ -113,7 +115,7 @@ def _indexed_type(x: TensorInfo, indices: Sequence[TensorInfo]) -> TensorInfo:
     return TensorInfo(places + x.shape[len(indices) :], x.dtype)
 
 
-@torch_op("aten.index.Tensor_hacked_twin", _indexed_type)
+@torch_op("aten.index.Tensor_hacked_twin", operands.Index, _indexed_type)
 def index(x: Array, indices: Arrays) -> Any:
     return x[tuple(map(in_range, indices, x.shape))]
 
@@ -123,14 +125,14 @@ def _put_type(x: TensorInfo, indices: Sequence[TensorInfo], updates: TensorInfo)
     return TensorInfo(x.shape, common_dtype(x, updates))
 
 
-@torch_op("aten.index_put.hacked_twin", _put_type, fixed=(False,))
+@torch_op("aten.index_put.hacked_twin", operands.IndexPut, _put_type, fixed=(False,))
 def index_put(x: Array, indices: Arrays, updates: Array) -> Array:
     result = x.copy()
     result[tuple(map(in_range, indices, x.shape))] = updates
     return result
 
 
-@torch_op("aten.nonzero", lambda x: TensorInfo((None, x.rank), I64))
+@torch_op("aten.nonzero", operands.Unary, lambda x: TensorInfo((None, x.rank), I64))
 def nonzero(x: Array) -> Array:
     flags = x != "" if x.dtype == STRING else widened(x) != 0
     return np.argwhere(flags)
@@ -162,12 +164,12 @@ def _stable_order(x: Array, axis: int, descending: bool, count: int) -> tuple[Ar
     return np.take_along_axis(x, order, axis), order
 
 
-def _top_type(x: TensorInfo, count: Any, axis: int, largest: bool) -> tuple[TensorInfo, ...]:
+def _top_type(x: TensorInfo, count: Size, axis: int, largest: bool) -> tuple[TensorInfo, ...]:
     shape = replaced(x.shape, axis, count)
     return TensorInfo(shape, common_dtype(x, kinds="biuf")), TensorInfo(shape, I64)
 
 
-@torch_op("aten.topk", _top_type, fixed=(True,))
+@torch_op("aten.topk", operands.TopK, _top_type, fixed=(True,))
 def top_k(x: Array, count: Int, axis: int, largest: bool) -> tuple[Array, Array]:
     """Of equal elements, the earlier comes first."""
     check(0 <= count <= x.shape[axis], f"cannot take {count} of {x.shape[axis]} elements")
@@ -179,7 +181,7 @@ def _unique_type(x: TensorInfo, axis: int) -> tuple[TensorInfo, ...]:
     return values, TensorInfo((x.shape[axis],), I64), TensorInfo((None,), I64)
 
 
-@torch_op("aten.unique_dim", _unique_type, fixed=(True, True, True))
+@torch_op("aten.unique_dim", operands.OnAxis, _unique_type, fixed=(True, True, True))
 def unique(x: Array, axis: int) -> tuple[Array, Array, Array]:
     rows = np.moveaxis(widened(x), axis, 0).reshape(
         x.shape[axis], math.prod(replaced(x.shape, axis))

@@ -11,6 +11,7 @@ import numpy as np
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, F64, Array, widened
 from onnx_lower.dialects.sizes import same
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.normalization import softmax
 from onnx_lower.dialects.torch.record import (
     TensorInfo,
@@ -55,16 +56,22 @@ def _product(a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
-@torch_op("aten.matmul", _product_type)
+@torch_op("aten.matmul", operands.Binary, _product_type)
 def matmul(a: Array, b: Array) -> Array:
     return through_blas(_product, a, b, a.shape[-1]).astype(a.dtype, copy=False)
 
 
 def _attention_type(
-    q: TensorInfo, k: TensorInfo, v: TensorInfo, mask: TensorInfo | None, *options: Any
+    q: TensorInfo,
+    k: TensorInfo,
+    v: TensorInfo,
+    mask: TensorInfo | None,
+    dropout: float,
+    causal: bool,
+    scale: float,
 ) -> TensorInfo:
     check(q.rank == k.rank == v.rank >= 2, "query, key and value must have one rank")
-    check(options[:2] == (0.0, False), "dropout and causal masks are outside our subset")
+    check(not dropout and not causal, "dropout and causal masks are outside our subset")
     check_equal(q.shape[-1], k.shape[-1], "head sizes")
     check_equal(k.shape[-2], v.shape[-2], "key and value lengths")
     batch = broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
@@ -73,7 +80,7 @@ def _attention_type(
     return TensorInfo((*batch, q.shape[-2], v.shape[-1]), common_dtype(q, k, v, mask, kinds="f"))
 
 
-@torch_op("aten.scaled_dot_product_attention", _attention_type, fixed=(False,))
+@torch_op("aten.scaled_dot_product_attention", operands.Attention, _attention_type, fixed=(False,))
 def attention(
     q: Array, k: Array, v: Array, mask: Array | None, dropout: float, causal: bool, scale: float
 ) -> Any:
@@ -90,7 +97,7 @@ def _determinant_type(x: TensorInfo) -> TensorInfo:
     return TensorInfo(x.shape[:-2], common_dtype(x, kinds="f"))
 
 
-@torch_op("aten.linalg_det", _determinant_type)
+@torch_op("aten.linalg_det", operands.Unary, _determinant_type)
 def determinant(x: Array) -> Any:
     return np.linalg.det(widened(x)).astype(x.dtype)
 
@@ -100,7 +107,7 @@ def _complex_type(x: TensorInfo) -> TensorInfo:
     return TensorInfo(x.shape[:-1], _COMPLEX[x.dtype])
 
 
-@torch_op("aten.view_as_complex", _complex_type)
+@torch_op("aten.view_as_complex", operands.Unary, _complex_type)
 def view_as_complex(x: Array) -> Array:
     return np.ascontiguousarray(x).view(_COMPLEX[x.dtype])[..., 0]
 
@@ -109,7 +116,7 @@ def _pairs_type(x: TensorInfo) -> TensorInfo:
     return TensorInfo((*x.shape, 2), np.finfo(common_dtype(x, kinds="c")).dtype)
 
 
-@torch_op("aten.view_as_real", _pairs_type)
+@torch_op("aten.view_as_real", operands.Unary, _pairs_type)
 def view_as_real(x: Array) -> Array:
     return x[..., None].view(np.finfo(x.dtype).dtype)
 
@@ -120,6 +127,6 @@ def _spectrum_type(x: TensorInfo, length: int | None, axis: int) -> TensorInfo:
     return TensorInfo(x.shape, common_dtype(x, kinds="c"))
 
 
-@torch_op("aten.fft_fft", _spectrum_type, fixed=(None,))
+@torch_op("aten.fft_fft", operands.Fft, _spectrum_type, fixed=(None,))
 def fft(x: Array, length: int | None, axis: int) -> Array:
     return np.fft.fft(x, axis=axis)

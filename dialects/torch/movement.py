@@ -20,6 +20,7 @@ from onnx_lower.dialects.sizes import (
     same,
     select,
 )
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     Arrays,
     Constants,
@@ -57,7 +58,7 @@ def _view_type(x: TensorInfo, sizes: Shape) -> TensorInfo:
     return TensorInfo(sizes, x.dtype)
 
 
-@torch_op("aten.view", _view_type, moves_only=True)
+@torch_op("aten.view", operands.Reshape, _view_type, moves_only=True)
 def view(x: Array, sizes: Ints) -> Array:
     return x.reshape(sizes)
 
@@ -68,14 +69,17 @@ def _flattened_type(x: TensorInfo, first: int, last: int) -> TensorInfo:
     return TensorInfo((*x.shape[:first], product(x.shape[first:last]), *x.shape[last:]), x.dtype)
 
 
-@torch_op("aten.flatten.using_ints", _flattened_type, moves_only=True)
+@torch_op("aten.flatten.using_ints", operands.Flatten, _flattened_type, moves_only=True)
 def flatten(x: Array, first: int, last: int) -> Array:
     first, last = first % x.ndim, last % x.ndim + 1
     return x.reshape((*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:]))
 
 
 @torch_op(
-    "aten.unflatten.int", lambda x, d, n: _view_type(x, replaced(x.shape, d, *n)), moves_only=True
+    "aten.unflatten.int",
+    operands.Unflatten,
+    lambda x, d, n: _view_type(x, replaced(x.shape, d, *n)),
+    moves_only=True,
 )
 def unflatten(x: Array, axis: int, sizes: Ints) -> Array:
     return x.reshape(replaced(x.shape, axis, *sizes))
@@ -86,7 +90,7 @@ def _unsqueezed_type(x: TensorInfo, axis: int) -> TensorInfo:
     return TensorInfo((*x.shape[:axis], 1, *x.shape[axis:]), x.dtype)
 
 
-@torch_op("aten.unsqueeze", _unsqueezed_type, moves_only=True)
+@torch_op("aten.unsqueeze", operands.OnAxis, _unsqueezed_type, moves_only=True)
 def unsqueeze(x: Array, axis: int) -> Any:
     return x[along(axis, None)]
 
@@ -96,7 +100,7 @@ def _squeezed_type(x: TensorInfo, axis: int) -> TensorInfo:
     return TensorInfo(replaced(x.shape, axis), x.dtype)
 
 
-@torch_op("aten.squeeze.dim", _squeezed_type, moves_only=True)
+@torch_op("aten.squeeze.dim", operands.OnAxis, _squeezed_type, moves_only=True)
 def squeeze(x: Array, axis: int) -> Array:
     return x.squeeze(axis)
 
@@ -107,7 +111,7 @@ def _permuted_type(x: TensorInfo, order: Constants) -> TensorInfo:
     return TensorInfo([x.shape[axis] for axis in order], x.dtype)
 
 
-@torch_op("aten.permute", _permuted_type, moves_only=True)
+@torch_op("aten.permute", operands.OnAxes, _permuted_type, moves_only=True)
 def permute(x: Array, order: Constants) -> Array:
     moved = x.transpose(order)
     if x.size < 1 << 12 or not x.flags.c_contiguous:
@@ -132,7 +136,7 @@ def _broadcast_type(x: TensorInfo, sizes: Shape) -> TensorInfo:
     return TensorInfo(sizes, x.dtype)
 
 
-@torch_op("aten.broadcast_to", _broadcast_type, moves_only=True)
+@torch_op("aten.broadcast_to", operands.Reshape, _broadcast_type, moves_only=True)
 def broadcast_to(x: Array, sizes: Ints) -> Array:
     if -1 in sizes:
         own = (1,) * (len(sizes) - x.ndim) + x.shape
@@ -154,19 +158,21 @@ def _sliced_type(x: TensorInfo, axis: int, start: Size, end: Size, step: int) ->
     return TensorInfo(replaced(x.shape, axis, ceil_div(maximum(span, 0), step)), x.dtype)
 
 
-@torch_op("aten.slice.Tensor", _sliced_type, moves_only=True)
+@torch_op("aten.slice.Tensor", operands.Slice, _sliced_type, moves_only=True)
 def slice_tensor(x: Array, axis: int, start: Int, end: Int, step: int) -> Any:
     return x[along(axis, slice(start, end, step))]
 
 
-def _patched_type(x: TensorInfo, patch: TensorInfo, *where: Any) -> TensorInfo:
+def _patched_type(
+    x: TensorInfo, patch: TensorInfo, axis: int, start: Size, end: Size, step: int
+) -> TensorInfo:
     check(patch.rank == x.rank, "the ranks differ")
-    for size, expected in zip(patch.shape, _sliced_type(x, *where).shape):
+    for size, expected in zip(patch.shape, _sliced_type(x, axis, start, end, step).shape):
         check_equal(size, expected, "the sizes of the slice and of its new values")
     return TensorInfo(x.shape, common_dtype(x, patch))
 
 
-@torch_op("aten.slice_scatter", _patched_type, in_place=True)
+@torch_op("aten.slice_scatter", operands.SliceScatter, _patched_type, in_place=True)
 def slice_scatter(
     x: Array, patch: Array, axis: int, start: Int, end: Int, step: int, *, out: Array | None = None
 ) -> Array:
@@ -180,7 +186,7 @@ def _flipped_type(x: TensorInfo, axes: Constants) -> TensorInfo:
     return TensorInfo(x.shape, x.dtype)
 
 
-@torch_op("aten.flip", _flipped_type, moves_only=True)
+@torch_op("aten.flip", operands.OnAxes, _flipped_type, moves_only=True)
 def flip(x: Array, axes: Constants) -> Array:
     return np.flip(x, tuple(axes))
 
@@ -208,7 +214,7 @@ def _joined_type(parts: Sequence[TensorInfo] | ValueInfo, axis: int) -> Any:
     return TensorInfo(shape, common_dtype(*parts))
 
 
-@torch_op("aten.cat", _joined_type, moves_only=True)
+@torch_op("aten.cat", operands.Cat, _joined_type, moves_only=True)
 def cat(parts: Arrays, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
@@ -218,7 +224,7 @@ def pad_pairs(pads: Sequence[Any], rank: int) -> list[tuple[Any, Any]]:
     return [(0, 0)] * (rank - len(pads) // 2) + list(zip(pads[-2::-2], pads[::-2]))
 
 
-def _padded_type(x: TensorInfo, pads: Shape, value: Any) -> TensorInfo:
+def _padded_type(x: TensorInfo, pads: Shape, value: Size | float) -> TensorInfo:
     check(len(pads) % 2 == 0 and len(pads) <= 2 * x.rank, "pads come in pairs, one per axis")
     check(all((pad >= 0) is not False for pad in pads), "pads cannot be negative")
     check(x.dtype != STRING, "strings cannot be padded with a number")
@@ -235,7 +241,7 @@ def padded(x: Array, pairs: Sequence[tuple[int, int]], value: Any) -> Array:
     return result
 
 
-@torch_op("aten.constant_pad_nd", _padded_type)
+@torch_op("aten.constant_pad_nd", operands.Pad, _padded_type)
 def constant_pad(x: Array, pads: Ints, value: Scalar) -> Array:
     check(min(pads, default=0) >= 0, "pads cannot be negative")
     return padded(x, pad_pairs(pads, x.ndim), np.asarray(value).astype(x.dtype))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_lower.dialects.dtypes import Array, widened
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     Constants,
     TensorInfo,
@@ -58,12 +59,12 @@ def _log_shares(shifted: Array) -> None:
     shifted -= np.log1p(reduce(np.add, rest, [1], True, 0) + extra_peaks)
 
 
-@torch_op("aten._softmax", _softmax_type, fixed=(False,))
+@torch_op("aten._softmax", operands.OnAxis, _softmax_type, fixed=(False,))
 def softmax(x: Array, axis: int) -> Array:
     return _in_pieces(_shares, x, axis)
 
 
-@torch_op("aten._log_softmax", _softmax_type, fixed=(False,))
+@torch_op("aten._log_softmax", operands.OnAxis, _softmax_type, fixed=(False,))
 def log_softmax(x: Array, axis: int) -> Array:
     return _in_pieces(_log_shares, x, axis)
 
@@ -83,7 +84,7 @@ def _sums_of_squares(rows: Array) -> Array:
     return np.asarray(np.vecdot(rows, rows) if rows.shape[1] <= _PIECE else (rows * rows).sum(1))
 
 
-@torch_op("aten.layer_norm", _layer_norm_type, fixed=(False,))
+@torch_op("aten.layer_norm", operands.LayerNorm, _layer_norm_type, fixed=(False,))
 def layer_norm(x: Array, sizes: Constants, scale: Array, bias: Array, epsilon: float) -> Any:
     if not x.size:
         return x.copy()

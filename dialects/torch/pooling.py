@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array, widened
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     Constants,
     TensorInfo,
@@ -35,8 +36,15 @@ def _pooled_type(
     return TensorInfo((*x.shape[:2], *counts), common_dtype(x, kinds="iuf"))
 
 
-def _averaged_type(rank: int, x: TensorInfo, *options: Any) -> TensorInfo:
-    kernel, strides, pads, ceil_mode, *_ = options
+def _averaged_type(
+    rank: int,
+    x: TensorInfo,
+    kernel: Constants,
+    strides: Constants,
+    pads: Constants,
+    ceil_mode: bool,
+    count_pads: bool,
+) -> TensorInfo:
     check(not ceil_mode, "ceil_mode is outside our subset")
     common_dtype(x, kinds="f")
     return _pooled_type(rank, x, kernel, strides, pads, (1,) * rank)
@@ -76,5 +84,12 @@ def average_pool(
 
 
 for _rank in 2, 3:
-    torch_op(f"aten.max_pool{_rank}d", partial(_pooled_type, _rank), fixed=(False,))(max_pool)
-    torch_op(f"aten.avg_pool{_rank}d", partial(_averaged_type, _rank), fixed=(None,))(average_pool)
+    torch_op(
+        f"aten.max_pool{_rank}d", operands.MaxPool, partial(_pooled_type, _rank), fixed=(False,)
+    )(max_pool)
+    torch_op(
+        f"aten.avg_pool{_rank}d",
+        operands.AveragePool,
+        partial(_averaged_type, _rank),
+        fixed=(None,),
+    )(average_pool)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array, DType
-from onnx_lower.dialects.errors import Invalid
+from onnx_lower.dialects.errors import Invalid, Unsupported, quoted
 from onnx_lower.dialects.sizes import Condition, Size, Term, broadcast_size, differ
 from onnx_lower.dialects.types import (
     BOOLEAN,
@@ -38,6 +38,8 @@ Arrays: TypeAlias = Sequence[Array]
 
 Shape: TypeAlias = tuple[Size, ...]
 _Evaluation = TypeVar("_Evaluation", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_Operands = TypeVar("_Operands", covariant=True)
 
 
 class TensorInfo:
@@ -106,9 +108,10 @@ _ACCEPTS: dict[str, Callable[[Any], bool]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class TorchOp:
+@dataclass(frozen=True, eq=False, repr=False)
+class TorchOp(Generic[_P, _Operands]):
     name: str
+    operands: Callable[_P, _Operands]  # a named tuple from `operands.py`
     # Takes what is known of the operands. Gives a TensorInfo or a type for each result or, for
     # arithmetic on sizes, the size or condition itself.
     infer: Callable[..., Any]
@@ -119,6 +122,13 @@ class TorchOp:
     in_place: bool = False  # the evaluation takes `out`
     random: bool = False  # the evaluation takes `generator`; never folded or merged
     symbolic: Callable[..., Any] | None = None  # the meaning on sizes, element by element
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def operand_names(self) -> tuple[str, ...]:
+        return self.operands._fields  # type: ignore[attr-defined, no-any-return]
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -147,18 +157,30 @@ class TorchOp:
                 if arguments[index] == dtypes.ELEMENT_TYPES[dtype].torch:
                     arguments[index] = dtype
             if not _ACCEPTS[kind](arguments[index]):
-                raise Invalid(f"operand {index} is not of the kind {kind}")
+                raise Invalid(
+                    f"operand {index}, {self.operand_names[index]}, is not of the kind {kind}"
+                )
         return tuple(arguments)
 
 
-OPS: dict[str, TorchOp] = {}
+AnyOp: TypeAlias = TorchOp[..., Any]
+OPS: dict[str, AnyOp] = {}
+
+
+def op_named(name: str) -> AnyOp:
+    if name not in OPS:
+        import difflib
+
+        nearest = ", ".join(difflib.get_close_matches(name, OPS, cutoff=0))
+        raise Unsupported(f"{quoted(name)} is not among our torch ops; the nearest are {nearest}")
+    return OPS[name]
 
 
 def torch_op(
-    name: str, infer: Callable[..., Any], **traits: Any
+    name: str, operands: Callable[..., Any], infer: Callable[..., Any], **traits: Any
 ) -> Callable[[_Evaluation], _Evaluation]:
     def register(evaluate: _Evaluation) -> _Evaluation:
-        OPS[name] = TorchOp(name, infer, evaluate, **traits)
+        OPS[name] = TorchOp(name, operands, infer, evaluate, **traits)
         return evaluate
 
     return register

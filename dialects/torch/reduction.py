@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, F64, I64, Array, DType, widened
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     Constants,
     TensorInfo,
@@ -52,24 +53,28 @@ def reduce(combine: np.ufunc, x: Array, axes: Sequence[int], keep: bool, identit
     return np.asarray(combine.reduce(x, tuple(axes), x.dtype, keepdims=keep, initial=identity))
 
 
-@torch_op("aten.sum.dim_IntList", _reduced_type)
+@torch_op("aten.sum.dim_IntList", operands.Sum, _reduced_type)
 def total(x: Array, axes: Constants, keep: bool, dtype: DType) -> Array:
     return reduce(np.add, x, axes, keep, 0).astype(dtype, copy=False)
 
 
-@torch_op("aten.mean.dim", _reduced_type, fixed=(None,))
+@torch_op("aten.mean.dim", operands.Reduction, _reduced_type, fixed=(None,))
 def mean(x: Array, axes: Constants, keep: bool) -> Any:
     """In float64, where the mean of equal narrower values is exactly that value."""
     count = math.prod(x.shape[axis] for axis in axes)
     return (widened(x).sum(tuple(axes), F64, keepdims=keep) / count).astype(x.dtype, copy=False)
 
 
-@torch_op("aten.prod.dim_int", lambda x, axis, keep, dtype: _reduced_type(x, [axis], keep, dtype))
+@torch_op(
+    "aten.prod.dim_int",
+    operands.Prod,
+    lambda x, axis, keep, dtype: _reduced_type(x, [axis], keep, dtype),
+)
 def prod(x: Array, axis: int, keep: bool, dtype: DType) -> Array:
     return reduce(np.multiply, x, [axis], keep, 1).astype(dtype, copy=False)
 
 
-@torch_op("aten.amax", _reduced_type)
+@torch_op("aten.amax", operands.Reduction, _reduced_type)
 def amax(x: Array, axes: Constants, keep: bool) -> Array:
     """Of no elements it is the lowest value, as in torch-mlir."""
     return reduce(np.maximum, x, axes, keep, dtypes.extremes(x.dtype)[0]).astype(
@@ -77,7 +82,7 @@ def amax(x: Array, axes: Constants, keep: bool) -> Array:
     )
 
 
-@torch_op("aten.amin", _reduced_type)
+@torch_op("aten.amin", operands.Reduction, _reduced_type)
 def amin(x: Array, axes: Constants, keep: bool) -> Array:
     return reduce(np.minimum, x, axes, keep, dtypes.extremes(x.dtype)[1]).astype(
         x.dtype, copy=False
@@ -88,12 +93,12 @@ def _position_type(x: TensorInfo, axis: int, keep: bool) -> TensorInfo:
     return TensorInfo(_reduced_type(x, [axis], keep).shape, I64)
 
 
-@torch_op("aten.argmax", _position_type)
+@torch_op("aten.argmax", operands.Position, _position_type)
 def argmax(x: Array, axis: int, keep: bool) -> Any:
     return widened(x).argmax(axis, keepdims=keep).astype(I64, copy=False)
 
 
-@torch_op("aten.argmin", _position_type)
+@torch_op("aten.argmin", operands.Position, _position_type)
 def argmin(x: Array, axis: int, keep: bool) -> Any:
     return widened(x).argmin(axis, keepdims=keep).astype(I64, copy=False)
 
@@ -114,11 +119,11 @@ def _running(combine: np.ufunc, x: Array, axis: int) -> Array:
     return result.astype(x.dtype, copy=False)
 
 
-@torch_op("aten.cumsum", _running_type)
+@torch_op("aten.cumsum", operands.Running, _running_type)
 def cumsum(x: Array, axis: int, dtype: DType) -> Array:
     return _running(np.add, x, axis)
 
 
-@torch_op("aten.cumprod", _running_type)
+@torch_op("aten.cumprod", operands.Running, _running_type)
 def cumprod(x: Array, axis: int, dtype: DType) -> Array:
     return _running(np.multiply, x, axis)

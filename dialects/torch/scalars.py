@@ -7,6 +7,7 @@ import operator
 from onnx_lower.dialects import sizes
 from onnx_lower.dialects.dtypes import Array
 from onnx_lower.dialects.errors import Invalid
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     OPS,
     Bool,
@@ -33,10 +34,11 @@ for _name, _function, _kind in [
     ("aten.__and__.bool", operator.and_, "Bool"),
     ("aten.__or__.bool", operator.or_, "Bool"),
 ]:
-    OPS[_name] = TorchOp(_name, _function, _function, (_kind, _kind))
+    _operands = operands.Integers if _kind == "Int" else operands.Truths
+    OPS[_name] = TorchOp(_name, _operands, _function, _function, (_kind, _kind))
 
 
-@torch_op("aten.size.int", lambda x, axis: x.shape[check_axis(axis, x.rank)])
+@torch_op("aten.size.int", operands.OnAxis, lambda x, axis: x.shape[check_axis(axis, x.rank)])
 def size(x: Array, axis: int) -> int:
     return int(x.shape[axis])
 
@@ -47,17 +49,17 @@ def _scalar_type(x: TensorInfo, kinds: str, result: TorchType) -> TorchType:
     return result
 
 
-@torch_op("aten.item", lambda x: _scalar_type(x, "iu", INT))
+@torch_op("aten.item", operands.Unary, lambda x: _scalar_type(x, "iu", INT))
 def item(x: Array) -> int:
     return int(x.item())
 
 
-@torch_op("aten.Bool.Tensor", lambda x: _scalar_type(x, "b", BOOLEAN))
+@torch_op("aten.Bool.Tensor", operands.Unary, lambda x: _scalar_type(x, "b", BOOLEAN))
 def truth(x: Array) -> bool:
     return bool(x.item())
 
 
-@torch_op("runtime.assert", lambda holds, message: ())
+@torch_op("runtime.assert", operands.Assertion, lambda holds, message: ())
 def runtime_assert(holds: Bool, message: str) -> None:
     if not holds:
         raise Invalid(message)

@@ -14,6 +14,7 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, I64, STRING, U8, Array, DType
 from onnx_lower.dialects.errors import Invalid, MissingPackage, quoted
 from onnx_lower.dialects.names import decoded, encoded
+from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     TensorInfo,
     broadcast_shapes,
@@ -36,12 +37,12 @@ def _joined_type(a: TensorInfo, b: TensorInfo) -> TensorInfo:
     return TensorInfo(broadcast_shapes(a.shape, b.shape), common_dtype(a, b, kinds="s"))
 
 
-@torch_op("onnx_lower.string_concat", _joined_type)
+@torch_op("onnx_lower.string_concat", operands.Binary, _joined_type)
 def concat(a: Array, b: Array) -> Any:
     return np.add(a, b)
 
 
-@torch_op("onnx_lower.string_case", lambda x, upper: _from_strings(x, STRING))
+@torch_op("onnx_lower.string_case", operands.StringCase, lambda x, upper: _from_strings(x, STRING))
 def change_case(x: Array, upper: bool) -> Array:
     return _each(str.upper if upper else str.lower, x, STRING)
 
@@ -57,7 +58,7 @@ def _padded(rows: Sequence[Sequence[str]], shape: Sequence[int], filler: str) ->
     return pieces.reshape(*shape, pieces.shape[1])
 
 
-@torch_op("onnx_lower.string_split", _pieces_type)
+@torch_op("onnx_lower.string_split", operands.StringSplit, _pieces_type)
 def split(x: Array, delimiter: str, limit: int) -> tuple[Array, Array]:
     if delimiter:
         rows = [text.split(delimiter, limit) for text in x.flat]
@@ -126,7 +127,7 @@ def _matches_type(x: TensorInfo, pattern: str) -> TensorInfo:
     return _from_strings(x, BOOL)
 
 
-@torch_op("onnx_lower.regex_match", _matches_type)
+@torch_op("onnx_lower.regex_match", operands.RegexMatch, _matches_type)
 def regex_match(x: Array, pattern: str) -> Array:
     return _each(_Pattern(pattern).matches, x, BOOL)
 
@@ -139,7 +140,7 @@ def _tokens_type(
     return TensorInfo((*x.shape, None), common_dtype(x, expressions, kinds="s"))
 
 
-@torch_op("onnx_lower.tokenize", _tokens_type)
+@torch_op("onnx_lower.tokenize", operands.Tokenize, _tokens_type)
 def tokenize(
     x: Array, expressions: Array, separates: bool, shortest: int, mark: bool, filler: str
 ) -> Array:
@@ -154,7 +155,7 @@ def tokenize(
     return _padded(rows, x.shape, filler)
 
 
-@torch_op("onnx_lower.parse_number", _from_strings)
+@torch_op("onnx_lower.parse_number", operands.Conversion, _from_strings)
 def parse_number(x: Array, dtype: DType) -> Array:
     def number(text: str) -> Any:
         try:
@@ -168,7 +169,7 @@ def parse_number(x: Array, dtype: DType) -> Array:
     return dtypes.converted(_each(number, x, dtypes.F64), dtype)
 
 
-@torch_op("onnx_lower.format_number", lambda x: TensorInfo(x.shape, STRING))
+@torch_op("onnx_lower.format_number", operands.Unary, lambda x: TensorInfo(x.shape, STRING))
 def format_number(x: Array) -> Array:
     def text(value: Any) -> str:
         words = np.format_float_positional(value, trim="-")
@@ -199,7 +200,7 @@ def _index_of(keys: Array) -> dict[str, int]:
     return index
 
 
-@torch_op("onnx_lower.lookup", _positions_type)
+@torch_op("onnx_lower.lookup", operands.Binary, _positions_type)
 def lookup(x: Array, keys: Array) -> Array:
     """The position of each string among the keys: the last that equals it, or their number.
 
@@ -221,7 +222,7 @@ def _image_type(data: TensorInfo, grey: bool) -> TensorInfo:
     return TensorInfo((None, None, 1 if grey else 3), U8)
 
 
-@torch_op("onnx_lower.decode_image", _image_type)
+@torch_op("onnx_lower.decode_image", operands.DecodeImage, _image_type)
 def decode_image(data: Array, grey: bool) -> Array:
     try:
         from PIL import Image

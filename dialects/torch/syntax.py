@@ -25,7 +25,7 @@ from onnx_lower.dialects.names import (
 from onnx_lower.dialects.plain_attributes import dictionary_text, parse_dictionary
 from onnx_lower.dialects.sizes import Symbol, term
 from onnx_lower.dialects.torch import OPS
-from onnx_lower.dialects.torch.record import TensorInfo, TorchOp, ValueInfo, refined
+from onnx_lower.dialects.torch.record import AnyOp, TensorInfo, ValueInfo, op_named, refined
 from onnx_lower.dialects.types import (
     ANY_TENSOR,
     BOOLEAN,
@@ -39,6 +39,7 @@ from onnx_lower.dialects.types import (
 
 PURE = OpTraits(lambda: (Pure(),))
 NO_TRAITS = OpTraits(tuple)
+OWN_ATTRIBUTES = "onnx_lower."  # how the names of ours start; any other is someone else's
 
 
 def types_text(values: Sequence[SSAValue]) -> str:
@@ -52,6 +53,16 @@ def signature_text(op: Operation) -> str:
 
 def print_values(printer: Printer, values: Sequence[SSAValue]) -> None:
     printer.print_list(values, printer.print_ssa_value)
+
+
+def attributes_text(op: Operation, printer: Printer) -> str:
+    return dictionary_text(op.attributes, printer) if op.attributes else ""
+
+
+def parse_attributes(parser: Parser) -> dict[str, Attribute]:
+    if not parser.lexer.input.content.startswith("{", parser.pos):
+        return {}
+    return parse_dictionary(parser, lambda name: name.startswith(OWN_ATTRIBUTES))
 
 
 def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
@@ -131,25 +142,25 @@ def static_value(value: SSAValue, serials: Iterator[int]) -> Any:
 
 
 class RecordOperation(TorchOperation):
-    """`torch.NAME %a, %b : A, B -> R`"""
+    """`torch.NAME %a, %b : A, B -> R`. Each operand is also a property, such as `conv.stride`."""
 
-    record: ClassVar[TorchOp]
+    record: ClassVar[AnyOp]
     arrow: ClassVar[str] = "->"
 
     @property
-    def definition(self) -> TorchOp:
+    def definition(self) -> AnyOp:
         return self.record
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         print_values(printer, self._operands)
-        attributes = dictionary_text(self.attributes, printer) if self.attributes else ""
+        attributes = attributes_text(self, printer)
         operands, results = types_text(self._operands), types_text(self.results)
         printer.print_string(f"{attributes} : {operands} {self.arrow} {results}")
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        unresolved, attributes = parse_operands(parser), parse_dictionary(parser)
+        unresolved, attributes = parse_operands(parser), parse_attributes(parser)
         operands = parse_typed(parser, unresolved)
         parser.parse_characters(cls.arrow)
         return cls.create(
@@ -159,6 +170,15 @@ class RecordOperation(TorchOperation):
     def operand_values(self, values: Sequence[Any]) -> Sequence[Any]:
         """The operands as the record lists them."""
         return values
+
+    def constant(self, operand: str) -> Any:
+        """The Python value of an operand that is a constant, or a list of constants."""
+        value = self.operands[self.definition.operand_names.index(operand)]
+        found = static_value(value, itertools.count())
+        items = found if isinstance(found, tuple) else (found,)
+        if not all(isinstance(item, int | float | str | None) for item in items):
+            raise Invalid(f"{operand} is not a constant")
+        return found
 
     def check_types(self) -> None:
         serials, record = itertools.count(), self.definition
@@ -177,27 +197,39 @@ class CastOperation(RecordOperation):
 class OperatorOp(RecordOperation):
     """`torch.operator "onnx_lower.NAME"(%a) : (A) -> R`"""
 
-    name = "torch.operator"
+    name, traits = "torch.operator", NO_TRAITS
 
     @property
-    def definition(self) -> TorchOp:
+    def is_foreign(self) -> bool:
+        return not text_of(self.properties.get("name")).startswith(OWN_ATTRIBUTES)
+
+    @property
+    def definition(self) -> AnyOp:
         name = text_of(self.properties.get("name"))
         if name not in OPS or not OPS[name].is_operator:
             raise Invalid(f"unknown operator {string_literal(name)}")
         return OPS[name]
 
+    def verify_(self) -> None:
+        if not self.is_foreign:
+            super().verify_()
+
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {string_literal(text_of(self.properties.get('name')))}(")
         print_values(printer, self._operands)
-        printer.print_string(f") : {signature_text(self)}")
+        printer.print_string(f"){attributes_text(self, printer)} : {signature_text(self)}")
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
         properties = {"name": text_attribute(parse_string(parser))}
-        operands = parse_typed(parser, parser.parse_op_args_list())
+        unresolved, attributes = parser.parse_op_args_list(), parse_attributes(parser)
+        operands = parse_typed(parser, unresolved)
         parser.parse_punctuation("->")
         return cls.create(
-            operands=operands, result_types=parse_types(parser), properties=properties
+            operands=operands,
+            result_types=parse_types(parser),
+            properties=properties,
+            attributes=attributes,
         )
 
 
@@ -213,13 +245,15 @@ class AssertOp(RecordOperation):
         printer.print_string(" ")
         print_values(printer, self._operands)
         printer.print_string(f", {string_literal(text_of(self.properties.get('message')))}")
+        printer.print_string(attributes_text(self, printer))
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
         holds = parser.resolve_operand(parser.parse_unresolved_operand(), BOOLEAN)
         parser.parse_punctuation(",")
+        properties = {"message": text_attribute(parse_string(parser))}
         return cls.create(
-            operands=[holds], properties={"message": text_attribute(parse_string(parser))}
+            operands=[holds], properties=properties, attributes=parse_attributes(parser)
         )
 
 
@@ -248,25 +282,33 @@ class ListOp(TorchOperation):
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         print_values(printer, self._operands)
-        printer.print_string(f" : {signature_text(self)}")
+        printer.print_string(f"{attributes_text(self, printer)} : {signature_text(self)}")
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        operands = parse_typed(parser, parse_operands(parser))
+        unresolved, attributes = parse_operands(parser), parse_attributes(parser)
+        operands = parse_typed(parser, unresolved)
         parser.parse_punctuation("->")
-        return cls.create(operands=operands, result_types=[parse_type(parser)])
+        return cls.create(
+            operands=operands, result_types=[parse_type(parser)], attributes=attributes
+        )
+
+
+def _operand(index: int) -> property:
+    return property(lambda op: op.operands[index])
 
 
 @cache
-def op_class(name: str) -> type[TorchOperation]:
-    """The xDSL class of the record `name`: `op_class("aten.relu")`."""
-    record = OPS[name]
-    if record.is_operator:
+def op_class(op: AnyOp | str) -> type[TorchOperation]:
+    """The xDSL class of an op: `op_class(aten.relu)` or `op_class("aten.relu")`."""
+    if isinstance(op, str):
+        return op_class(op_named(op))
+    if op.is_operator:
         return OperatorOp
     for written_out in AssertOp, ListOp:
-        if written_out.name == f"torch.{name}":
+        if written_out.name == f"torch.{op.name}":
             return written_out
-    base = CastOperation if name in ("derefine", "tensor_static_info_cast") else RecordOperation
-    traits = NO_TRAITS if record.random else PURE
-    class_name = re.sub(r"[\W_]", "", name.title()) + "Op"
-    return type(class_name, (base,), {"name": f"torch.{name}", "record": record, "traits": traits})
+    base = CastOperation if op.name in ("derefine", "tensor_static_info_cast") else RecordOperation
+    members = {"name": f"torch.{op.name}", "record": op, "traits": NO_TRAITS if op.random else PURE}
+    members |= {name: _operand(index) for index, name in enumerate(op.operand_names)}
+    return type(re.sub(r"[\W_]", "", op.name.title()) + "Op", (base,), members)

@@ -7,11 +7,13 @@ import onnx
 import pytest
 
 import onnx_lower
+from onnx_lower import pipeline
 from onnx_lower.checker.page import page
-from onnx_lower.lowering import lowers, op, registry
-from onnx_lower.lowering.passes import PIPELINE, batch_norm, simplify
-from onnx_lower.lowering.rewriting import rewrite
-from onnx_lower.lowering.tensor import Tensor
+from onnx_lower.lowering import aten, lowers, op
+from onnx_lower.lowering.ir.rewriting import rewrite
+from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.lowering.onnx_to_torch import registry
+from onnx_lower.lowering.passes import batch_norm, simplify
 from onnx_lower.native import rules
 from support import assert_same, command, model, read_case, values
 
@@ -78,30 +80,24 @@ def test_faults_in_lowerings(plant_lowering, node, op_type, wrong):
 
 def test_a_fault_that_needs_two_nodes_folded(monkeypatch):
     def fold_and_slip(graph):
-        before = sum(1 for _ in graph.body.walk())
-        batch_norm.fold_batch_norm(graph)
-        if sum(1 for _ in graph.body.walk()) < before:
-            rewrite(
-                graph,
-                {"aten.convolution": lambda y, *args: op("aten.convolution", *args) * 1.1},
-                simplify.RULES,
-            )
+        if batch_norm.fold_batch_norm(graph):
+            rewrite(graph, {aten.convolution: lambda conv, _: op(aten.convolution, *conv) * 1.1})
 
-    monkeypatch.setitem(PIPELINE, "fold-batch-norm", fold_and_slip)
+    monkeypatch.setitem(pipeline.PASSES, "fold-batch-norm", fold_and_slip)
     assert_blames(["conv", "norm"], "fold-batch-norm")
 
 
 def test_a_fault_in_the_simplifier(monkeypatch):
-    monkeypatch.setitem(simplify.RULES, "aten.tanh", lambda x: x.sigmoid())
+    monkeypatch.setitem(simplify.RULES, aten.tanh, lambda tanh, _: tanh.input.sigmoid())
     assert_blames(["tanh"], "torch-simplify")
 
 
 @pytest.mark.parametrize(
-    "node, name, instead", [("tanh", "aten.tanh", "aten.sin"), ("pool", "aten.avg_pool2d", None)]
+    "node, name, instead", [("tanh", aten.tanh, aten.sin), ("pool", aten.avg_pool2d, None)]
 )
 def test_faults_in_native_kernels(monkeypatch, node, name, instead):
-    def pool_by_maximum(site, x, kernel, strides, pads, *_):
-        return rules.RULES["aten.max_pool2d"].build(site, x, kernel, strides, pads, (1, 1))
+    def pool_by_maximum(pool, site):
+        return rules.RULES[aten.max_pool2d].build(aten.max_pool2d.operands(*pool[:4], (1, 1)), site)
 
     build = rules.RULES[instead].build if instead else pool_by_maximum
     monkeypatch.setitem(rules.RULES, name, rules.RULES[name]._replace(build=build))

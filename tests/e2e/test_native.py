@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import onnx_lower
-from onnx_lower.native import kernel, target
-from onnx_lower.native.segment import Segment
-from onnx_lower.native.threads import shared_pool
-from onnx_lower.profile import Profile
+from onnx_lower.interpreter.profile import Profile
+from onnx_lower.native.llvm import jit, target
+from onnx_lower.native.runtime.segment import Segment
+from onnx_lower.native.runtime.threads import shared_pool
 from support import assert_same, feeds_for, model, onnxruntime, values
 
 WEIGHTS = {
@@ -111,9 +111,9 @@ def test_other_processors_compile(other, monkeypatch):
         pass
 
     def emit(kernels, wanted):
-        machine = kernel.target_machine(wanted)
+        machine = jit.target_machine(wanted)
         objects.append(
-            machine.emit_object(kernel.optimized(kernel.module_text(kernels, wanted)[0], machine))
+            machine.emit_object(jit.optimized(jit.module_text(kernels, wanted)[0], machine))
         )
         raise Compiled
 
@@ -141,13 +141,12 @@ def test_an_integer_product_of_constants():
     assert_same(y, a.astype(np.int32) @ b)
 
 
-def test_a_new_size_compiles_nothing():
+def test_a_new_size_compiles_nothing(monkeypatch):
     program = onnx_lower.compile(built("dense"))
     program.run({"x": values(2, 53, 131)})
-    known = len(kernel._kernels)
+    monkeypatch.delattr(jit, "optimized")
     for batch in 1, 7, 0:
         assert program.run({"x": values(batch, 53, 131)})[0].shape == (batch, 53, 77)
-    assert len(kernel._kernels) == known
 
 
 def test_a_loop_lays_out_its_body_once(monkeypatch):

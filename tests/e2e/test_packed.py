@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_lower.lowering.operators.packed import _FORMATS
+from onnx_lower.lowering.onnx_to_torch.operators.packed import _FORMATS
 from support import assert_runs, model, reference
 
 

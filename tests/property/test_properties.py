@@ -13,8 +13,8 @@ import onnx_lower
 import support
 from onnx_lower.dialects.signature import main_function
 from onnx_lower.dialects.types import TensorType, shapes_agree
-from onnx_lower.lowering.passes.module_passes import PASSES
 from onnx_lower.text.parsing import context, parse_module
+from onnx_lower.text.passes import PASSES
 from support import strategies, text_of
 
 EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "12"))
@@ -72,12 +72,16 @@ def check_properties(model, feeds):
     assert text_of(parsed) == text
     assert_close(onnx_lower.compile(parsed, "native").run(feeds), expected)
 
+    assert_close(onnx_lower.compile(model, "native").run(feeds), expected)
+
     module = onnx_lower.lower(model, emit="onnx")
     for name, definition in PASSES.items():
-        (definition(simplify=False) if name == "convert-onnx-to-torch" else definition()).apply(
-            context(), module
-        )
+        step = definition(simplify=False) if name == "convert-onnx-to-torch" else definition()
+        step.apply(context(), module)
         assert_close(onnx_lower.compile(module, "interpreter").run(feeds), expected)
+        once = text_of(module)
+        step.apply(context(), module)
+        assert text_of(module) == once, f"{name} is not idempotent"
 
 
 @pytest.mark.parametrize("family", strategies.FAMILIES)

@@ -1,0 +1,1 @@
+"""The NumPy engine, which defines what the IR means."""

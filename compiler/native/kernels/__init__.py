@@ -1,0 +1,1 @@
+"""The tuned kernels: products, convolutions, pools, reductions and attention."""

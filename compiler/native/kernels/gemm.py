@@ -1,0 +1,195 @@
+"""The one matrix-product driver. A convolution is a product whose rows are read through taps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from onnx_lower.dialects.sizes import Size, ceil_div, product
+from onnx_lower.native.kernels.quantized import expand_panel
+from onnx_lower.native.kernels.tiles import Tile, multiply_tile, upcoming_lines
+from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.runtime.memory import LINE
+from onnx_lower.native.schedule.commands import (
+    Call,
+    Pointer,
+    Schedule,
+    blocks,
+    numbered,
+    rounded_up,
+)
+
+_BLOCK_ROWS = 132
+_TASK_MULTIPLIES = 1 << 18
+
+
+class Taps(NamedTuple):
+    """How the last row loops, one for each spatial axis, move over an image."""
+
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Sequence[Size]
+    sizes: Sequence[Size]  # of the image
+    pitches: Sequence[Size]  # its strides in memory
+    outside: Pointer  # what is read beyond its edges
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        lists = numbered(kernel=self.kernel, step=self.strides, gap=self.dilations, pad=self.pads)
+        return lists | numbered(limit=self.sizes, pitch=self.pitches) | {"outside": self.outside}
+
+
+def _tiling(
+    threads: int,
+    batches: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    taps: int,
+    height: int,
+    width: int,
+    expands: int,
+) -> dict[str, int]:
+    panels, work = blocks(columns, width), max(depth * taps * width, 1)
+    # Threads that split the rows keep their activations to themselves, but each reads all weights.
+    by_panels = depth * taps * columns > 2 * rows * (depth + columns)
+    tall = max(_BLOCK_ROWS * (1 + (by_panels or expands)), _TASK_MULTIPLIES // work)
+    # Without enough tasks to go round, blocks shrink, but stay worth a hand-over.
+    wanted = blocks(4 * threads, max(batches * panels, 1)) if threads > 1 else 1
+    count = max(blocks(rows, tall), min(wanted, rows * work // _TASK_MULTIPLIES), 1)
+    if not by_panels and count > 1:
+        count = rounded_up(count, threads)
+    tall = max(rounded_up(blocks(rows, count), height), height)
+    down = blocks(rows, tall)
+    pointers = rounded_up(8 * taps * height, LINE)
+    return {
+        "tasks": batches * panels * down,
+        "scratch": pointers + 4 * depth * width * expands,
+        "expanded": pointers,
+        "tall": tall,
+        "panels": panels,
+        "by_panels": int(by_panels),
+        "outer": panels if by_panels else down,
+        "inner": down if by_panels else panels,
+    }
+
+
+def _places(f: KernelCode, rows: Value, rank: int) -> list[Value]:
+    """The coordinates of a vector of row numbers."""
+    places = []
+    for size in f.several("size", rank)[:0:-1]:
+        # Exact, as the rows number far fewer than 2**53; integer division has no vector form.
+        quotient = rows.cast("sitofp", "double") / size.cast("sitofp", "double")
+        outer = quotient.cast("fptosi", "i64")
+        places.append(rows - outer * size)
+        rows = outer
+    return [rows, *places[::-1]]
+
+
+def point_at_rows(
+    f: KernelCode, pointers: Value, left: Value, places: Sequence[Value], spatial: int
+) -> None:
+    """For each tap, where each row of the tile starts. The rows are the lanes of `places`."""
+    rank, lanes = len(places), places[-1].lanes
+    plain = zip(places, f.several("stride", rank - spatial))
+    offsets, number = sum((at * stride for at, stride in plain), f.size(0)), Variable(f.size(0))
+    corners = [
+        at * f[f"step{axis}"] - f[f"pad{axis}"] for axis, at in enumerate(places[rank - spatial :])
+    ]
+    starts = left.at(sum((at * f[f"pitch{axis}"] for axis, at in enumerate(corners)), offsets))
+    inside = f.constant(1, "i1")
+    with ExitStack() as loops:
+        for axis, corner in enumerate(corners):
+            shift = loops.enter_context(f.loop(0, f[f"kernel{axis}"])) * f[f"gap{axis}"]
+            inside = inside & (corner + shift).below(f[f"limit{axis}"])
+            starts = starts.at((shift * f[f"pitch{axis}"]).splat(lanes))
+        pointers.at(number.get(), "ptr").store(
+            inside.select(starts, f.pointer("outside")) if spatial else starts
+        )
+        number.set(number.get() + lanes)
+
+
+@task
+def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, weight_bits: int) -> None:
+    number, pointers = f.parameters[2:]
+    batch, outer, inner = f.unravel(number, [f["outer"], f["inner"]])
+    by_panels, depth, taps = f["by_panels"].ne(0), f["depth"], f["taps"]
+    index, block = by_panels.select(outer, inner), by_panels.select(inner, outer)
+    if weight_bits < 32:
+        panel = pointers.at(f["expanded"], "i8")
+        expand_panel(f, tile, weight_bits, index, panel)
+    else:
+        panel = f.pointer("right").at((batch * f["right_step"] + index) * taps * depth * tile.width)
+    left, first_row = f.pointer("left").at(batch * f["left_step"]), batch * f["row_step"]
+    column, out = index * tile.width, f.stack(tile.element, tile.rows * tile.width)
+    start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
+    with f.loop(start, end, tile.rows) as top:
+        rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
+        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial)
+        height = (end - top).min(tile.rows)
+        upcoming = (
+            upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)
+            if weight_bits == 32
+            else panel
+        )
+        multiply_tile(f, tile, height, pointers, taps, depth, panel, out, tile.width, upcoming)
+        width = (f["columns"] - column).min(tile.width)
+        f.run(
+            "epilogue",
+            first_row + top,
+            height,
+            batch * f["column_step"] + column,
+            width,
+            out,
+            tile.width,
+        )
+
+
+class Product(NamedTuple):
+    """`batches` products side by side (groups), or one below the other."""
+
+    tile: Tile
+    left: Pointer
+    loops: Sequence[tuple[Size, Size]]  # of the rows: sizes, and strides where there are no taps
+    right: dict[str, Any]  # its pointer, or the arguments of `expand_panel`
+    rows: Size
+    columns: Size
+    depth: Size
+    batches: Size = 1
+    groups: bool = False
+    taps: Taps | None = None
+    weight_bits: int = 32
+
+    def launch(self, schedule: Schedule, epilogue: Call) -> None:
+        sizes, strides = zip(*self.loops or [(1, 0)])
+        kernel, tile = self.taps.kernel if self.taps else (), self.tile
+        schedule.add(
+            _product(schedule.target, tile, len(sizes), len(kernel), self.weight_bits),
+            _tiling,
+            (
+                self.batches,
+                self.rows,
+                self.columns,
+                self.depth,
+                product(kernel),
+                tile.rows,
+                tile.width,
+                int(self.weight_bits < 32),
+            ),
+            **numbered(size=sizes, stride=strides),
+            **(self.taps.arguments if self.taps else {}),
+            **self.right,
+            left=self.left,
+            rows=self.rows,
+            columns=self.columns,
+            depth=self.depth,
+            taps=product(kernel),
+            right_step=ceil_div(self.columns, tile.width),
+            left_step=self.depth if self.groups else 0,
+            row_step=0 if self.groups else self.rows,
+            column_step=self.columns if self.groups else 0,
+            epilogue=epilogue,
+        )

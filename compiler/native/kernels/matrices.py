@@ -1,0 +1,109 @@
+"""Matrix products: of floats, of quantized weights, and of bytes."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnx_lower.dialects.dtypes import F32, I8, I32, Array
+from onnx_lower.dialects.sizes import Size, product, same
+from onnx_lower.dialects.torch.record import Shape
+from onnx_lower.lowering.ir import aten
+from onnx_lower.native.kernels.gemm import Product
+from onnx_lower.native.kernels.quantized import QuantizedMatrix
+from onnx_lower.native.kernels.reductions import reduce
+from onnx_lower.native.kernels.tiles import Tile, constant_pointer, pack, packed, tile_for
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.commands import Pointer, Schedule
+from onnx_lower.native.schedule.lazy import Lazy
+
+
+def row_loops(rows: Lazy) -> list[tuple[Size, Size]]:
+    """The sizes and strides of all but the last axis."""
+    count = len(rows.loops) - len(rows.groups[-1])
+    merged = rows.regrouped([range(count)])
+    return list(zip(merged.loops, merged.accesses[0].strides))
+
+
+def _multiply(
+    schedule: Schedule,
+    shape: Shape,
+    a: Lazy,
+    tile: Tile,
+    right: dict[str, Any],
+    batches: Size = 1,
+    bits: int = 32,
+) -> Lazy:
+    a = storing.with_contiguous_rows(schedule, storing.converted(a, F32))
+    rows = product(shape[:-1]) if same(batches, 1) else shape[-2]
+    work = Product(
+        tile,
+        storing.pointer(a),
+        row_loops(a),
+        right,
+        rows,
+        shape[-1],
+        a.shape[-1],
+        batches,
+        weight_bits=bits,
+    )
+    return storing.produced(schedule, F32, shape, 1, partial(work.launch, schedule))
+
+
+def matmul(schedule: Schedule, shape: Shape, a: Lazy, b: Lazy) -> Lazy:
+    """Both have at least two axes. Gives float32."""
+    tile = tile_for(schedule.target, shape[-1], a.shape[-1])
+    if not same(product(b.shape[:-2]), 1):
+        a, b = (storing.expand(schedule, x, (*shape[:-2], *x.shape[-2:])) for x in (a, b))
+    if (weights := storing.constant_value(b)) is not None:
+        matrices = weights.reshape(-1, *weights.shape[-2:])
+        right = schedule.once(b, lambda: constant_pointer(packed(matrices, tile.width)))
+    else:
+        right = pack(schedule, b, tile.width)
+    return _multiply(schedule, shape, a, tile, {"right": right}, product(b.shape[:-2]))
+
+
+def quantized_matmul(schedule: Schedule, shape: Shape, a: Lazy, weights: QuantizedMatrix) -> Lazy:
+    tile = tile_for(schedule.target, shape[-1], a.shape[-1])
+    return _multiply(schedule, shape, a, tile, weights.arguments(tile), bits=weights.bits)
+
+
+def byte_offsets(weights: Array) -> Array | None:
+    """For each column, what to subtract so that it fits in signed bytes, if anything does."""
+    offsets = np.maximum(weights.max(0) - 127, 0) + np.minimum(weights.min(0) + 128, 0)
+    return offsets if (np.ptp(weights, axis=0) < 256).all() and len(weights) % 4 == 0 else None
+
+
+def byte_matmul(schedule: Schedule, shape: Shape, a: Lazy, zero: Lazy, b: Lazy) -> Lazy:
+    """`(a - zero) @ b`, for unsigned bytes `a` and a constant `b` that has `byte_offsets`."""
+    weights, tile = storing.constant_value(b), tile_for(schedule.target, shape[-1], element="i32")
+    assert weights is not None
+    offsets: Any = byte_offsets(weights)
+    depth, columns = weights.shape
+    words = np.ascontiguousarray((weights - offsets).astype(I8).T).view(I32).T
+    a = storing.dense(schedule, a)
+    rows, (buffer, offset) = product(shape[:-1]), storing.pointer(a)
+    right = {"right": constant_pointer(packed(words[None], tile.width, I32))}
+    work = Product(
+        tile, Pointer(buffer, offset), [(rows, depth // 4)], right, rows, columns, depth // 4
+    )
+    y = storing.produced(schedule, I32, shape, 1, partial(work.launch, schedule))
+
+    def plus(y: Lazy, rowwise: Lazy, columnwise: Array) -> Lazy:
+        term = storing.apply(
+            schedule,
+            aten.mul,
+            I32,
+            shape,
+            rowwise,
+            storing.constant(columnwise.astype(I32)),
+        )
+        return storing.apply(schedule, aten.add, I32, shape, y, term)
+
+    if offsets.any():
+        y = plus(
+            y, reduce(schedule, "sum", storing.converted(a, I32), [len(shape) - 1], True), offsets
+        )
+    return plus(y, zero, -weights.sum(0))

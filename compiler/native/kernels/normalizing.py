@@ -1,0 +1,107 @@
+"""Softmax and layer normalization: several passes over a row while it is in the cache."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from onnx_lower.dialects.dtypes import F32
+from onnx_lower.dialects.sizes import product
+from onnx_lower.native.kernels.reductions import fold_row, prologue
+from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.llvm.vector_math import exp_below_zero
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Call, Schedule, blocks, rounded_up
+from onnx_lower.native.schedule.lazy import Lazy
+
+_BATCH_ELEMENTS = 2048
+_SHORT_SUM = 4096  # terms that are added in float32
+
+
+def softmax(f: KernelCode, row: Value, count: Value) -> None:
+    """In place. A NaN anywhere makes the whole row NaN."""
+    peak = fold_row(f, row, "float", count, f.constant(-math.inf, "float"), Value.max)
+    peak, total = peak.splat(f.lanes), Variable(f.constant(0, "double"))
+    with f.loop(0, count, _SHORT_SUM) as first:
+        part, sums = row.at(first), Variable(f.constant(0, "float", f.lanes))
+        for start, mask in f.vectors((count - first).min(_SHORT_SUM), f.lanes):
+            values = exp_below_zero(part.at(start).load("float", f.lanes, mask, -math.inf) - peak)
+            part.at(start).store(values)
+            sums.set(sums.get() + values)
+        total.set(total.get() + sums.get().fold(operator.add).cast("fpext", "double"))
+    _rescale(f, row, count, 1 / total.get().cast("fptrunc", "float"))
+
+
+def _standardize(f: KernelCode, row: Value, count: Value, epsilon: Value) -> None:
+    """The statistics are float64, so that a constant row has exactly its value as its mean."""
+    zero, size = f.constant(0, "double"), count.cast("sitofp", "double")
+    mean = fold_row(f, row, "float", count, zero, operator.add) / size
+    spread = fold_row(f, row, "float", count, zero, operator.add, lambda x: (x - mean) * (x - mean))
+    deviation = ((spread / size).cast("fptrunc", "float") + epsilon).intrinsic("sqrt")
+    _rescale(f, row, count, 1 / deviation, mean.cast("fptrunc", "float"))
+
+
+def _rescale(
+    f: KernelCode, row: Value, count: Value, factor: Value, shift: Value | None = None
+) -> None:
+    """The row must have room for whole vectors."""
+    with f.loop(0, count, f.lanes) as start:
+        values = row.at(start).load("float", f.lanes)
+        row.at(start).store((values if shift is None else values - shift) * factor)
+
+
+def _tiling(threads: int, rows: int, length: int) -> dict[str, int]:
+    pitch = rounded_up(max(length, 1), 16)
+    batch = max(1, _BATCH_ELEMENTS // pitch)
+    each = rounded_up(max(1, TASK_ELEMENTS // pitch), batch)
+    return {
+        "tasks": blocks(rows, each) * (length > 0),
+        "scratch": 4 * batch * pitch,
+        "each": each,
+        "batch": batch,
+        "pitch": pitch,
+    }
+
+
+@task
+def _normalize(f: KernelCode, is_softmax: bool) -> None:
+    number, scratch = f.parameters[2:]
+    length, pitch, end = f["length"], f["pitch"], ((number + 1) * f["each"]).min(f["rows"])
+    with f.loop(number * f["each"], end, f["batch"]) as top:
+        height = (end - top).min(f["batch"])
+        f.run("prologue", top, height, 0, length, scratch, pitch)
+        with f.loop(0, height) as index:
+            row = scratch.at(index * pitch)
+            if is_softmax:
+                softmax(f, row, length)
+            else:
+                _standardize(f, row, length, f.real("epsilon"))
+        f.run("epilogue", top, height, 0, length, scratch, pitch)
+
+
+def normalize(schedule: Schedule, x: Lazy, count: int, epsilon: float | None) -> Lazy:
+    """Over the last `count` axes: softmax without an epsilon, else to mean 0 and variance 1."""
+    shape = x.shape
+    rows, length = product(shape[:-count]), product(shape[-count:])
+    matrix = storing.view(schedule, storing.converted(x, F32), rows, length)
+    if len(matrix.groups[1]) > 1 or any(
+        storing.guess(a.strides[-1]) > 1 for a in matrix.accesses if matrix.groups[1]
+    ):
+        matrix = storing.dense(schedule, matrix)
+    source = prologue(schedule, matrix, matrix.span(0), matrix.span(1))
+
+    def launch(epilogue: Call) -> None:
+        code = _normalize(schedule.target, epsilon is None)
+        schedule.add(
+            code,
+            _tiling,
+            (rows, length),
+            rows=rows,
+            length=length,
+            epsilon=epsilon,
+            prologue=source,
+            epilogue=epilogue,
+        )
+
+    return storing.produced(schedule, F32, shape, count, launch)

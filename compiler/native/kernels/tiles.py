@@ -1,0 +1,196 @@
+"""The register-tiled core of every matrix product, and the packing of its right-hand side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_lower.dialects.dtypes import F32, Array, DType
+from onnx_lower.dialects.sizes import Size, ceil_div, same
+from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.llvm.kernel import KernelCode, kernel
+from onnx_lower.native.llvm.target import Target
+from onnx_lower.native.runtime.memory import LINE, aligned_empty
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.commands import Buffer, Pointer, Schedule, blocks
+from onnx_lower.native.schedule.lazy import Lazy
+
+_SHORT_SUM = 4096  # terms; in float32, a sum of far more would drift
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+    # An integer tile's elements are four unsigned bytes on the left and four signed on the right.
+    element: str = "float"
+    long: bool = False  # whether its sums may have so many terms that they are made in parts
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def tile_for(target: Target, columns: Size, terms: Size = 0, element: str = "float") -> Tile:
+    """The widest shape that wastes the fewest lanes."""
+    heights = {4: 6, 3: 8, 2: 12, 1: 12} if target.registers == 32 else {2: 6, 1: 8}
+    if element != "float" and not target.has("avx512vnni"):  # the dot product needs spare registers
+        heights = {2: 6 if target.registers == 32 else 4, 1: 6}
+    vectors = max(heights)
+    if isinstance(columns, int):
+        needed = blocks(columns, target.lanes)
+        slowdown = {1: 1.4, 2: 1.06, 3: 1.02}
+        vectors = min(
+            heights, key=lambda count: blocks(needed, count) * count * slowdown.get(count, 1)
+        )
+    return Tile(
+        heights[vectors], vectors, target.lanes, element, (terms <= 4 * _SHORT_SUM) is not True
+    )
+
+
+def _dot_bytes(total: Value, a: Value, b: Value) -> Value:
+    f, lanes = total.f, total.lanes
+    assert isinstance(f, KernelCode)
+    if f.target.has("avx512vnni"):
+        return f.call(
+            "llvm.x86.avx512.vpdpbusd.512",
+            [total, a.bits("i8", 64), b.bits("i8", 64)],
+            "i32",
+            lanes,
+        )
+    a, b = a.bits("i16", 2 * lanes), b.bits("i16", 2 * lanes)
+    for left, right in (a & 255, (b << 8) >> 8), (a.binary("lshr", 8), b >> 8):
+        products = left.cast("sext", "i32") * right.cast("sext", "i32")
+        total += products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
+    return total
+
+
+@kernel("ptr", "i64", "i64", "ptr", "ptr", "i64", "ptr")
+def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
+    """For each tap, `pointers` has the start of each row's `depth` elements."""
+    pointers, taps, depth, panel, out, out_stride, upcoming = f.parameters[2:]
+    element, lanes = tile.element, tile.lanes
+    zero = f.constant(0, element, lanes)
+    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
+    places = [
+        (total, out.at(out_stride * index + at * lanes))
+        for index, totals in enumerate(sums)
+        for at, total in enumerate(totals)
+    ]
+
+    def add_terms(tap: Value, start: Value | int, end: Value) -> None:
+        rows = [pointers.at(tap * tile.rows + row, "ptr").load("ptr") for row in range(height)]
+        weights, ahead = panel.at(tap * depth * tile.width), upcoming.at(tap * depth * LINE, "i8")
+        with f.loop(start, end) as k:
+            ahead.at(k * LINE, "i8").prefetch()
+            right = [
+                weights.at(k * tile.width + at * lanes).load(element, lanes)
+                for at in range(tile.vectors)
+            ]
+            for row, totals in zip(rows, sums):
+                left = row.at(k).load(element).splat(lanes)
+                for total, vector in zip(totals, right):
+                    total.set(
+                        left.times_plus(vector, total.get())
+                        if left.is_float
+                        else _dot_bytes(total.get(), left, vector)
+                    )
+
+    if not tile.long:
+        with f.loop(0, taps) as tap:
+            add_terms(tap, 0, depth)
+        for total, place in places:
+            place.store(total.get())
+        return
+    for _, place in places:
+        place.store(zero)
+    with f.loop(0, taps) as tap, f.loop(0, depth, _SHORT_SUM) as start:
+        add_terms(tap, start, (start + _SHORT_SUM).min(depth))
+        for total, place in places:
+            place.store(place.load(element, lanes) + total.get())
+            total.set(zero)
+
+
+def multiply_tile(f: KernelCode, tile: Tile, rows: Value, *args: Value | int) -> None:
+    """Calls the lowest variant of the tile that covers `rows`."""
+    below = 0
+    for height in sorted({1, tile.rows // 3, tile.rows * 2 // 3, tile.rows}):
+        with f.when((rows > below) & (rows <= height)):
+            f.invoke(_tile_product(f.target, tile, height), *args)
+        below = height
+
+
+def multiply_rows(
+    f: KernelCode,
+    tile: Tile,
+    rows: Value,
+    row_start: Callable[[Value], Value],
+    depth: Value,
+    panels: Value,
+    count: Value,
+    out: Value,
+) -> None:
+    """Multiplies rows by `count` panels into `out`, whose rows are as wide as all the panels."""
+    pointers, stride = f.stack("ptr", tile.rows), count * tile.width
+    with f.loop(0, count) as index:
+        panel = panels.at(index * depth * tile.width)
+        with f.loop(0, rows, tile.rows) as top:
+            with f.loop(0, tile.rows) as row:
+                pointers.at(row, "ptr").store(row_start((top + row).min(rows - 1)))
+            corner = out.at(top * stride + index * tile.width)
+            upcoming = upcoming_lines(tile, panel, depth, top // tile.rows)
+            multiply_tile(
+                f,
+                tile,
+                (rows - top).min(tile.rows),
+                pointers,
+                1,
+                depth,
+                panel,
+                corner,
+                stride,
+                upcoming,
+            )
+
+
+def upcoming_lines(tile: Tile, panel: Value, depth: Value, turn: Value) -> Value:
+    """The part of the next panel to prefetch during the `turn`th tile of this one."""
+    turns = blocks(4 * tile.width, LINE)
+    return panel.at((turn < turns).select(depth * (4 * tile.width) + turn * depth * LINE, 0), "i8")
+
+
+def packed(matrices: Array, width: int, dtype: DType = F32) -> Array:
+    """[batch, depth, columns] as [batch, panels, depth, width], padded with zeros."""
+    batch, depth, columns = matrices.shape
+    result = aligned_empty((batch, blocks(columns, width), depth, width), dtype)
+    whole = columns // width
+    result[:, :whole] = (
+        matrices[..., : whole * width].reshape(batch, depth, whole, width).swapaxes(1, 2)
+    )
+    result[:, whole:] = 0
+    result[:, whole:, :, : columns % width] = matrices[:, None, :, whole * width :]
+    return result
+
+
+def constant_pointer(array: Array) -> Pointer:
+    return Pointer(Buffer(array.size, array.dtype, np.ascontiguousarray(array)))
+
+
+def pack(schedule: Schedule, matrices: Lazy, width: int) -> Pointer:
+    """As `packed`, at run time. The padding is left as it is, as no result depends on it."""
+    *batch, depth, columns = matrices.shape
+    rank, whole = len(batch), columns // width
+    result = storing.fresh(F32, (*batch, ceil_div(columns, width), depth, width))
+    for first, count, used in (0, whole, width), (whole, 1, columns - whole * width):
+        if not same(count * used, 0):
+            part = storing.narrow(schedule, matrices, rank + 1, first * width, count * used)
+            part = storing.view(schedule, part, *batch, depth, count, used).permute(
+                [*range(rank), rank + 1, rank, rank + 2]
+            )
+            place = storing.narrow(
+                schedule, storing.narrow(schedule, result, rank, first, count), rank + 2, 0, used
+            )
+            storing.store(schedule, storing.converted(part, F32), place)
+    return storing.pointer(result)

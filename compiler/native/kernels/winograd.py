@@ -1,0 +1,303 @@
+"""Winograd's minimal filtering, for convolutions of stride 1 over one or two axes.
+
+Each axis computes four outputs at a time from a piece of the kernel, in fewer multiplications than
+the direct way. A tile that fails the guard is computed the direct way after all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from onnx_lower.dialects.dtypes import Array
+from onnx_lower.dialects.sizes import ceil_div, product
+from onnx_lower.dialects.torch.windows import extent
+from onnx_lower.native.kernels.gemm import Product, point_at_rows
+from onnx_lower.native.kernels.tiles import (
+    Tile,
+    constant_pointer,
+    multiply_rows,
+    multiply_tile,
+    packed,
+)
+from onnx_lower.native.kernels.winograd_guard import Guard, channel_bounds
+from onnx_lower.native.llvm.assembly import Value
+from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.schedule.commands import Call, Schedule, blocks, numbered, rounded_up
+from onnx_lower.native.schedule.exactness import Scrutiny
+
+_OUTPUTS = 4
+_POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
+_MAX_TILES = 48  # in one task; a multiple of every tile's height
+_MAX_TAPS = 128
+_SCRATCH_BYTES = 1 << 19
+_MAX_WEIGHT_BYTES = 10 << 20
+
+
+@cache
+def _transforms(taps: int) -> tuple[Array, Array, Array]:
+    """Toom-Cook: the matrices for the input, the filter and the output."""
+    size = _OUTPUTS + taps - 1
+    points = np.array(_POINTS[: size - 1], float)
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    inputs = np.linalg.inv(powers(size)).T
+    scales = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[
+        :, None
+    ]  # keeps its rows whole
+    return np.round(inputs / scales, 9), powers(taps) * scales, powers(_OUTPUTS).T
+
+
+def _mix(row: Array, values: Sequence[Value]) -> Value:
+    terms = sorted(
+        ((weight, value) for weight, value in zip(row.tolist(), values) if weight),
+        key=lambda t: t[0] != 1,
+    )
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
+    for weight, value in terms[1:]:
+        total = (
+            total + value
+            if weight == 1
+            else total - value
+            if weight == -1
+            else value.times_plus(weight, total)
+        )
+    return total
+
+
+def _transform(
+    f: KernelCode,
+    matrix: Array,
+    rank: int,
+    load: Callable[[Any], Value],
+    save: Callable[[Any, Value], None],
+) -> None:
+    """Applies the matrix along each axis of a tile of vectors, which are numbered row by row."""
+    after, before = matrix.shape
+    if rank == 2:
+        middle = f.stack("float", after * before * f.lanes)
+        with f.loop(0, before) as column:
+            values = [load(column + row * before) for row in range(before)]
+            for row in range(after):
+                middle.at((column + row * before) * f.lanes).store(_mix(matrix[row], values))
+        with f.loop(0, after) as line:
+            values = [
+                middle.at((line * before + at) * f.lanes).load("float", f.lanes)
+                for at in range(before)
+            ]
+            for at in range(after):
+                save(line * after + at, _mix(matrix[at], values))
+    else:
+        values = [load(at) for at in range(before)]
+        for at in range(after):
+            save(at, _mix(matrix[at], values))
+
+
+def _tiling(
+    threads: int, tiles: int, points: int, depth: int, wide: int, height: int
+) -> dict[str, int]:
+    fitting = max(_SCRATCH_BYTES // (4 * points * (depth + wide)) // height, 2) * height
+    count = rounded_up(blocks(tiles, min(fitting, _MAX_TILES)), threads)
+    each = max(rounded_up(blocks(tiles, max(count, 1)), height), height)
+    # The extra line keeps the planes from falling into the same cache sets.
+    plane, out_plane = each * depth + 16, each * wide + 16
+    floats = points * (plane + out_plane) + (_OUTPUTS**2 + height) * wide
+    return {
+        "tasks": blocks(tiles, each),
+        "scratch": 4 * floats,
+        "each": each,
+        "plane": plane,
+        "out_plane": out_plane,
+    }
+
+
+def _corner(f: KernelCode, tile: Value, rank: int) -> tuple[Value, list[Value]]:
+    """A tile's image and first output. With dilation, its outputs lie that far apart."""
+    image, *places = f.unravel(tile, f.several("tiles", rank))
+    gaps = f.several("gap", rank)
+    return image, [at + at // gap * gap * (_OUTPUTS - 1) for at, gap in zip(places, gaps)]
+
+
+@task
+def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
+    number, inputs = f.parameters[2:]
+    to_points, _, to_outputs = _transforms(taps)
+    side, lanes, channels, depth = len(to_points), f.lanes, f["channels"], f["depth"]
+    points, wide, first = side**rank, f["panels"] * tile.width, number * f["each"]
+    count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
+    out, starts = sums.at(f["out_plane"] * points), f.stack("ptr", points)
+    safe = f.stack("i8", _MAX_TILES)
+    with f.loop(0, count) as index:
+        image, corner = _corner(f, first + index, rank)
+        guard = Guard(f)
+        with f.loop(0, f["pieces"]) as piece:
+            _point_at_pixels(f, starts, image, corner, piece * taps, side)
+            with f.loop(0, points, side) as line:
+                guard.add_line([starts.at(line + at, "ptr").load("ptr") for at in range(side)])
+            with f.loop(0, channels, lanes) as channel:
+                place = inputs.at(index * depth + piece * channels + channel)
+                _transform(
+                    f,
+                    to_points,
+                    rank,
+                    lambda at: starts.at(at, "ptr").load("ptr").at(channel).load("float", lanes),
+                    lambda at, value: place.at(f["plane"] * at).store(value),
+                )
+        safe.at(index, "i8").store(guard.passes().cast("zext", "i8"))
+    with f.loop(0, points) as point:
+        plane, weights = inputs.at(point * f["plane"]), f.pointer("right").at(point * depth * wide)
+        multiply_rows(
+            f,
+            tile,
+            count,
+            lambda row: plane.at(row * depth),
+            depth,
+            weights,
+            f["panels"],
+            sums.at(point * f["out_plane"]),
+        )
+    with f.loop(0, count) as index:
+        image, corner = _corner(f, first + index, rank)
+        is_safe = safe.at(index, "i8").load("i8").ne(0)
+        with f.when(is_safe), f.loop(0, f["columns"], lanes) as column:
+            source = sums.at(index * wide + column)
+            _transform(
+                f,
+                to_outputs,
+                rank,
+                lambda at: source.at(f["out_plane"] * at).load("float", lanes),
+                lambda at, value: out.at(wide * at + column).store(value),
+            )
+        with f.when(~is_safe):
+            _convolve_directly(f, tile, image, corner, out, wide)
+        _hand_over(f, image, corner, out, wide)
+
+
+def _point_at_pixels(
+    f: KernelCode, starts: Value, image: Value, corner: Sequence[Value], first_tap: Value, side: int
+) -> None:
+    found = [(f.constant(1, "i1"), f.pointer("left").at(image * f["stride0"]))]
+    for axis, place in enumerate(corner):
+        places = [
+            place - f[f"pad{axis}"] + (first_tap + at) * f[f"gap{axis}"] for at in range(side)
+        ]
+        moves = [(at.below(f[f"limit{axis}"]), at * f[f"pitch{axis}"]) for at in places]
+        found = [(inside & ok, start.at(by)) for inside, start in found for ok, by in moves]
+    for at, (inside, start) in enumerate(found):
+        starts.at(at, "ptr").store(inside.select(start, f.pointer("outside")))
+
+
+def _convolve_directly(
+    f: KernelCode, tile: Tile, image: Value, corner: Sequence[Value], out: Value, wide: Value
+) -> None:
+    rank, taps, channels = len(corner), f["taps"], f["channels"]
+    pointers, count = f.stack("ptr", _MAX_TAPS * tile.rows), f.size(_OUTPUTS**rank)
+    with f.loop(0, count, tile.rows) as top:
+        numbers = f.constant(range(tile.rows), "i64") + top
+        steps = f.unravel(numbers, [f.size(_OUTPUTS)] * (rank - 1))
+        places = [at + step * gap for at, step, gap in zip(corner, steps, f.several("gap", rank))]
+        point_at_rows(f, pointers, f.pointer("left"), [image, *places], rank)
+        with f.loop(0, f["panels"]) as index:
+            panel = f.pointer("direct").at(index * taps * channels * tile.width)
+            height, place = (count - top).min(tile.rows), out.at(top * wide + index * tile.width)
+            multiply_tile(f, tile, height, pointers, taps, channels, panel, place, wide, panel)
+
+
+def _hand_over(
+    f: KernelCode, image: Value, corner: Sequence[Value], out: Value, wide: Value
+) -> None:
+    if len(corner) == 1:
+        with f.loop(0, _OUTPUTS) as at, f.when((place := corner[0] + at * f["gap0"]) < f["count0"]):
+            f.run(
+                "epilogue", image * f["count0"] + place, 1, 0, f["columns"], out.at(at * wide), wide
+            )
+    else:
+        with f.loop(0, (f["count0"] - corner[0]).min(_OUTPUTS)) as at:
+            row = (image * f["count0"] + corner[0] + at) * f["count1"] + corner[1]
+            run = (f["count1"] - corner[1]).min(_OUTPUTS)
+            f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * _OUTPUTS), wide)
+
+
+def _piece_size(direct: Product, w: Array) -> int | None:
+    """How many taps go together, if this wins."""
+    assert direct.taps is not None
+    filters, channels, *kernel = w.shape
+    if (
+        direct.groups
+        or max(direct.taps.strides) > 1
+        or channels % direct.tile.lanes
+        or min(filters, channels) < 32
+    ):
+        return None
+    # The guard overlooks the padding, so no window may lie in that alone.
+    window, counts = direct.taps, [count for count, _ in direct.loops[1:]]
+    for size, count, pad, width, gap in zip(
+        window.sizes, counts, window.pads, kernel, window.dilations
+    ):
+        if ((pad < extent(width, gap)) & (count - pad <= size)) is not True:
+            return None
+    if kernel == [3, 3] and max(direct.taps.dilations) == 1:
+        taps, weights = 3, 36
+    elif len(kernel) == 1 and 3 <= kernel[0] <= _MAX_TAPS:
+        taps = min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3))
+        weights = blocks(kernel[0], taps) * (taps + 3)
+    else:
+        return None
+    # The larger weights must be used often enough to pay for being fetched.
+    enough = not isinstance(direct.rows, int) or direct.rows >= 12 * _OUTPUTS ** len(kernel)
+    return taps if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES else None
+
+
+def launcher(
+    schedule: Schedule, direct: Product, w: Array, scrutiny: Scrutiny
+) -> Callable[[Call], None] | None:
+    if (taps := _piece_size(direct, w)) is None or (bounds := channel_bounds(w, scrutiny)) is None:
+        return None
+    (filters, channels, *kernel), tile, window = w.shape, direct.tile, direct.taps
+    assert window is not None
+    rank, pieces, to_points = len(kernel), blocks(kernel[0], taps), _transforms(taps)[1]
+    if rank == 2:
+        matrices = np.kron(to_points, to_points) @ w.reshape(-1, 9).T
+        matrices = matrices.reshape(-1, filters, channels).swapaxes(1, 2)
+    else:
+        whole = np.pad(w, [(0, 0), (0, 0), (0, pieces * taps - kernel[0])]).reshape(
+            filters, channels, pieces, taps
+        )
+        matrices = (
+            (whole @ to_points.T).transpose(3, 2, 1, 0).reshape(-1, pieces * channels, filters)
+        )
+    right, panels = constant_pointer(packed(matrices, tile.width)), blocks(filters, tile.width)
+    points, bounds_pointer = len(matrices), constant_pointer(bounds)
+    (batch, image_pitch), counts = direct.loops[0], [size for size, _ in direct.loops[1:]]
+    tiles = [ceil_div(count, _OUTPUTS * gap) * gap for count, gap in zip(counts, window.dilations)]
+
+    def launch(epilogue: Call) -> None:
+        count = batch * product(tiles)
+        schedule.add(
+            _winograd(schedule.target, tile, rank, taps),
+            _tiling,
+            (count, points, pieces * channels, panels * tile.width, tile.rows),
+            **window.arguments,
+            **numbered(tiles=tiles, count=counts),
+            left=direct.left,
+            right=right,
+            direct=direct.right["right"],
+            bounds=bounds_pointer,
+            taps=math.prod(kernel),
+            epilogue=epilogue,
+            count=count,
+            stride0=image_pitch,
+            pieces=pieces,
+            panels=panels,
+            channels=channels,
+            depth=pieces * channels,
+            columns=filters,
+        )
+
+    return launch

@@ -1,0 +1,168 @@
+"""What each elementwise torch op is in vector code, and how elements sit in memory.
+
+In registers a bool is one bit, and float16 and bfloat16 are float32 that is rounded after each op.
+Types that nothing computes on are carried as integers.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+from typing import TypeAlias
+
+from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.dtypes import BF16, BOOL, F16, F32, F64, DType
+from onnx_lower.dialects.torch.record import AnyOp
+from onnx_lower.lowering.ir import aten
+from onnx_lower.native.llvm import vector_math
+from onnx_lower.native.llvm.assembly import BYTES, Value
+from onnx_lower.native.llvm.target import Target
+
+
+class Own(Enum):
+    """The steps of a loop nest that are not torch ops."""
+
+    LOAD = auto()
+    TAKE = auto()  # a load at a computed offset
+    STORE = auto()
+    CHECK = auto()  # that an index is in range
+    AT_LEAST = auto()  # the maximum with a constant that is not NaN
+    AT_MOST = auto()
+    GELU_TANH = auto()
+
+
+Opcode: TypeAlias = AnyOp | Own
+
+
+def is_movable(dtype: DType) -> bool:
+    return dtype != dtypes.STRING and dtype.itemsize <= 8
+
+
+def is_computable(dtype: DType, target: Target) -> bool:
+    if dtypes.is_float(dtype):
+        return dtype in (F32, F64, BF16) or (dtype == F16 and target.converts_halves)
+    return dtype.kind in "biu" and dtypes.bits(dtype) >= 8
+
+
+def memory_type(dtype: DType) -> str:
+    return "float" if dtype == F32 else "double" if dtype == F64 else f"i{8 * dtype.itemsize}"
+
+
+def from_memory(raw: Value, dtype: DType) -> Value:
+    if dtype == F16:
+        return raw.bits("half").cast("fpext", "float")
+    if dtype == BF16:
+        return (raw.cast("zext", "i32") << 16).bits("float")
+    return raw.ne(0) if dtype == BOOL else raw
+
+
+def to_memory(value: Value, dtype: DType) -> Value:
+    if dtype == F16:
+        return value.cast("fptrunc", "half").bits("i16")
+    if dtype == BF16:
+        bits = value.bits("i32")
+        nearest_even = bits + 0x7FFF + ((bits >> 16) & 1)
+        return (value.ne(value).select(bits | 0x400000, nearest_even) >> 16).cast("trunc", "i16")
+    return value.cast("zext", "i8") if dtype == BOOL else value
+
+
+def convert(x: Value, source: DType, target: DType) -> Value:
+    signed = dtypes.kind(source) == "i"
+    if target == BOOL:
+        return x.ne(0)
+    wanted = memory_type(dtypes.working(target))
+    if dtypes.is_float(target):
+        widens = "fpext" if wanted == "double" else "fptrunc"
+        return x.cast(widens if x.is_float else "sitofp" if signed else "uitofp", wanted)
+    if x.is_float:  # out of range is undefined in ONNX, but must not be poison
+        via = "i32" if target.itemsize < 4 or target == dtypes.I32 else "i64"
+        whole = x.cast("fptoui" if target == dtypes.U64 else "fptosi", via)
+        x = x.f.emit(via, x.lanes, f"freeze {whole}")
+    narrows = x.element != "i1" and BYTES[wanted] < BYTES[x.element]
+    return x.cast("trunc" if narrows else "sext" if signed else "zext", wanted)
+
+
+def maximum(a: Value, b: Value, unsigned: bool = False) -> Value:
+    if a.is_float:
+        return b.ne(b).select(b, a.max(b))
+    return a.intrinsic("umax" if unsigned else "smax", b)
+
+
+def minimum(a: Value, b: Value, unsigned: bool = False) -> Value:
+    if a.is_float:
+        return b.ne(b).select(b, a.min(b))
+    return a.intrinsic("umin" if unsigned else "smin", b)
+
+
+def _shifted(instruction: str, x: Value, amount: Value) -> Value:
+    """As NumPy does, for an amount of the width or more."""
+    last = 8 * BYTES[x.element] - 1
+    shifted = x.binary(instruction, amount.intrinsic("umin", last))
+    return shifted if instruction == "ashr" else amount.below(last + 1).select(shifted, 0)
+
+
+def _intrinsic(name: str) -> Callable[[Value], Value]:
+    return lambda x: x.intrinsic(name)
+
+
+_ANY_TYPE: dict[Opcode, Callable[..., Value]] = {
+    aten.add: operator.add,
+    aten.sub: operator.sub,
+    aten.mul: operator.mul,
+    aten.div: operator.truediv,
+    aten.neg: operator.neg,
+    aten.abs: lambda x: x.intrinsic("fabs") if x.is_float else x.max(-x),
+    aten.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x))),
+    aten.relu: lambda x: x.max(0),
+    aten.floor: _intrinsic("floor"),
+    aten.ceil: _intrinsic("ceil"),
+    aten.round: _intrinsic("rint"),
+    aten.sqrt: _intrinsic("sqrt"),
+    aten.maximum: maximum,
+    aten.minimum: minimum,
+    Own.AT_LEAST: Value.max,
+    Own.AT_MOST: Value.min,
+    aten.eq: Value.eq,
+    aten.ne: Value.ne,
+    aten.lt: operator.lt,
+    aten.le: operator.le,
+    aten.where: Value.select,
+    **dict.fromkeys([aten.logical_not, aten.bitwise_not], operator.invert),
+    **dict.fromkeys([aten.logical_and, aten.bitwise_and], operator.and_),
+    **dict.fromkeys([aten.logical_or, aten.bitwise_or], operator.or_),
+    aten.bitwise_xor: operator.xor,
+    aten.bitwise_left_shift: partial(_shifted, "shl"),
+    aten.bitwise_right_shift: partial(_shifted, "ashr"),
+}
+_UNSIGNED: dict[Opcode, Callable[..., Value]] = {
+    aten.abs: lambda x: x,
+    aten.relu: lambda x: x,
+    aten.sign: lambda x: x.intrinsic("umin", 1),
+    aten.maximum: partial(maximum, unsigned=True),
+    aten.minimum: partial(minimum, unsigned=True),
+    aten.lt: Value.below,
+    aten.le: lambda a, b: ~b.below(a),
+    aten.bitwise_right_shift: partial(_shifted, "lshr"),
+}
+_FLOAT32: dict[Opcode, Callable[..., Value]] = {
+    aten.exp: vector_math.exp,
+    aten.expm1: vector_math.expm1,
+    aten.log: vector_math.log,
+    aten.log1p: vector_math.log1p,
+    aten.tanh: vector_math.tanh,
+    aten.sigmoid: vector_math.sigmoid,
+    aten.erf: vector_math.erf,
+    aten.sin: vector_math.sin,
+    aten.cos: vector_math.cos,
+    aten.gelu: partial(vector_math.gelu, approximate="none"),
+    Own.GELU_TANH: partial(vector_math.gelu, approximate="tanh"),
+}
+
+
+def instruction(op: Opcode, dtype: DType) -> Callable[..., Value] | None:
+    """For operands of a computable type."""
+    if dtypes.kind(dtype) == "u" and op in _UNSIGNED:
+        return _UNSIGNED[op]
+    return _ANY_TYPE.get(op) or (_FLOAT32.get(op) if dtypes.working(dtype) == F32 else None)

@@ -1,0 +1,1 @@
+"""Fusion and layout: which loops run together, and where their results lie."""

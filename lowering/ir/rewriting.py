@@ -1,0 +1,89 @@
+"""Rewrites a graph in place, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_lower.dialects.torch.syntax import OWN_ATTRIBUTES
+from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.builder import Builder
+from onnx_lower.lowering.ir.graph import Block, Graph, Node
+from onnx_lower.lowering.ir.rules import Rewrites, Rules
+from onnx_lower.lowering.ir.tensor import Tensor
+
+
+def rewrite(
+    graph: Graph,
+    rewrites: Rewrites,
+    rules: Rules | None = None,
+    *,
+    folds: bool = True,
+    expands: bool = False,
+    but: str = "",
+) -> bool:
+    """Visits each node, producers first, and says whether any changed.
+
+    Rewrites that join ops leave alone any that has attributes. With `expands`, each takes one op
+    apart instead: the pieces inherit its attributes, and are rewritten in their turn. `but` names
+    an attribute that exempts an op even so.
+    """
+    if graph.ops().isdisjoint(rewrites):
+        return False
+    with Builder(graph, rules, folds) as builder:
+        changed = _Rewriter(builder, rewrites, expands, but).block(graph.body)
+    if changed:
+        graph.prune()
+    return changed
+
+
+class _Rewriter:
+    def __init__(self, builder: Builder, rewrites: Rewrites, expands: bool, but: str) -> None:
+        self.builder, self.rewrites, self.expands, self.but = builder, rewrites, expands, but
+
+    def block(self, block: Block) -> bool:
+        pending, block.nodes = block.nodes[::-1], []
+        changed = False
+        while pending:
+            node = pending.pop()
+            for inner in node.blocks:
+                with self.builder.region(inner):
+                    changed |= self.block(inner)
+            if assertion := node.operands_of(aten.runtime_assert):
+                self.builder.assume(assertion.condition)
+            start = len(block.nodes)
+            if node.op not in self.rewrites or not self.replace(node):
+                block.nodes.append(node)
+                continue
+            changed = True
+            while self.expands and len(block.nodes) > start:
+                pending.append(block.nodes.pop())
+        return changed
+
+    def replace(self, node: Node) -> bool:
+        builder, attributes = self.builder, node.attributes or {}
+        if attributes and (not self.expands or self.but in attributes):
+            return False
+        builder.origin = node.origin
+        builder.attributes = {
+            name: value for name, value in attributes.items() if not name.startswith(OWN_ATTRIBUTES)
+        }
+        start, known = len(builder.block.nodes), builder.checkpoint()
+        replacement = self.rewrites[node.op](node.args, node.results[0])
+        if replacement is None:
+            del builder.block.nodes[start:]
+            builder.forget_since(known)
+            return False
+        new: Sequence[Tensor] = [replacement] if isinstance(replacement, Tensor) else replacement
+        built = builder.block.nodes[start:]
+        for old, tensor in zip(node.results, new, strict=True):
+            self.take_over(old, tensor, built)
+        return True
+
+    def take_over(self, old: Tensor, new: Tensor, built: Sequence[Node]) -> None:
+        """Users keep the old tensor, whose sizes they may hold; it gets a new producer."""
+        last, origin = new.node, self.builder.origin
+        if built and last is built[-1] and len(last.results) == 1 and not last.blocks:
+            old.node = Node(last.op, last.args, origin, (old,), attributes=last.attributes)
+        else:
+            old.node = Node(aten.static_cast, aten.static_cast.operands(new), origin, (old,))
+        self.builder.block.nodes.append(old.node)

@@ -1,0 +1,1 @@
+"""The walk that lowers the onnx dialect, and the lowering of each operator."""
