@@ -32,6 +32,31 @@ def test_imports_run_one_way(layer):
                 assert LAYERS.index(home) <= LAYERS.index(layer), f"{path} imports {home}"
 
 
+def test_no_import_circle_crosses_folders():
+    paths = {
+        (*path.relative_to(ROOT).with_suffix("").parts,): path
+        for layer in LAYERS
+        for path in (ROOT / layer).rglob("*.py")
+    }
+
+    def module_of(parts):
+        parts = (*(() if parts and parts[0] in LAYERS else ("compiler",)), *parts)
+        prefixes = (parts[:length] for length in range(len(parts), 0, -1))
+        return next(m for prefix in prefixes for m in (prefix, (*prefix, "__init__")) if m in paths)
+
+    front = "compiler", "__init__"  # it names everything, and imports it only on first use
+    needs = {
+        module: {module_of(rest) for top, *rest in imported_modules(path) if top == "onnx_lower"}
+        - {front}
+        for module, path in paths.items()
+    }
+    for module in paths:
+        reached = {other for other in needs[module] if other[:-1] != module[:-1]}
+        while more := set().union(*map(needs.get, reached)) - reached:
+            reached |= more
+        assert module not in reached, module
+
+
 def test_the_torch_op_set_stays_small():
     assert len(OPS) <= 140  # constants, lists and control flow make up the rest of 150
     assert sum(name.startswith("onnx_lower.") for name in OPS) <= 15

@@ -9,13 +9,14 @@ import pytest
 import onnx_lower
 from onnx_lower import pipeline
 from onnx_lower.checker.page import page
+from onnx_lower.checker.runners import SYSTEMS
 from onnx_lower.lowering import aten, lowers, op
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.onnx_to_torch import registry
 from onnx_lower.lowering.passes import batch_norm, simplify
 from onnx_lower.native import rules
-from support import assert_same, command, model, read_case, values
+from support import assert_same, command, model, onnxruntime, read_case, values
 
 CHANNEL = {name: np.abs(values(12, seed=seed)) + 0.5 for seed, name in enumerate("gbmv")}
 NETWORK = model(
@@ -145,3 +146,40 @@ def test_irees_own_route_is_caught(tmp_path):
     )
     done = command("onnx-lower-check", path, "--system", "iree-onnx", "--json")
     assert done.returncode == 1 and "DepthToSpace" in json.dumps(json.loads(done.stdout)["fault"])
+
+
+def spreading_errors(model, feeds):
+    """A system whose convolutions leak a millionth of their largest result into the others."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    nodes = []
+    for node in model.graph.node:
+        nodes.append(node)
+        if node.op_type == "Conv":
+            (name,), node.output[0] = node.output, "exact"
+            leak = "peak = ReduceMax(exact) share = Constant<value_float=-1e-6>()"
+            leak += " leak = Mul(peak, share)"
+            nodes += onnx.parser.parse_graph(
+                f"g () => () {{ {leak} {name} = Sub(exact, leak) }}"
+            ).node
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(
+            nodes, "g", model.graph.input, model.graph.output, model.graph.initializer
+        )
+    )
+    return onnxruntime(model, feeds)
+
+
+@pytest.mark.parametrize(
+    "then, background, spot",
+    [("y = Relu(c)", 1, 1e20), ("y = Greater(c, zero)", 0, 0.37), ("y = Ceil(c)", 2, 5)],
+)
+def test_errors_that_are_small_only_beside_other_values(monkeypatch, then, background, spot):
+    monkeypatch.setitem(SYSTEMS, "iree", spreading_errors)
+    x = np.full((1, 2, 12, 12), background, "f4")
+    x[0, 0, 5, 5] = spot
+    proto = model(
+        f"(float[1,2,12,12] x) => (y) <float zero={{0}}> {{ [conv] c = Conv(x, w) {then} }}",
+        w=np.ones((2, 2, 3, 3), "f4"),
+    )
+    report = onnx_lower.check(proto, "iree", inputs={"x": x})
+    assert [node.origin.name for node in report.fault.nodes] == ["conv"]

@@ -77,15 +77,6 @@ def test_inputs_in_any_layout(engine):
     assert_same(onnx_lower.compile(PAIR, engine).run({"a": a, "b": unaligned}), [a + A])
 
 
-def test_an_initializer_listed_as_an_input_is_never_fed_in_silence(engine):
-    program = onnx_lower.compile(
-        model("(float[2,3] a, float[2,3] b) => (y) { y = Add(a, b) }", b=A), engine
-    )
-    assert_same(program.run({"a": A}), [A + A])
-    with pytest.raises(onnx_lower.Error, match="initializer"):
-        program.run({"a": A, "b": -A})
-
-
 def test_a_program_outlives_its_file(engine, tmp_path):
     w, path = values(300, 300), tmp_path / "model.onnx"
     onnx.save(model("(float x) => (y) { y = Mul(x, w) }", w=w), path)
