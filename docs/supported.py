@@ -11,8 +11,8 @@ from onnx_lower.lowering.onnx_to_torch.registry import LOWERINGS, lowering_of
 INTRODUCTION = """# Supported operators
 
 Generated from the registry by `docs/supported.py`. "Lowered by" names the file in
-`lowering/operators/`; *body* means that ONNX's own function body is inlined. An attribute that a
-lowering does not handle is refused, never ignored."""
+`lowering/onnx_to_torch/operators/`; *body* means that ONNX's own function body is inlined. An
+attribute that a lowering does not handle is refused, never ignored."""
 
 
 def lowered_by(domain, name, opset):
