@@ -4,8 +4,8 @@ from itertools import groupby
 
 import onnx
 
-import onnx_lower.lowering.onnx_to_torch.operators  # noqa: F401
 from onnx_lower.dialects.onnx.schemas import NEWEST_OPSETS, schema_of
+from onnx_lower.lowering.onnx_to_torch.operators import import_all
 from onnx_lower.lowering.onnx_to_torch.registry import LOWERINGS, lowering_of
 
 INTRODUCTION = """# Supported operators
@@ -31,6 +31,7 @@ def row(domain, name):
 
 
 if __name__ == "__main__":
+    import_all()
     print(INTRODUCTION)
     operators = {*LOWERINGS, *((s.domain, s.name) for s in onnx.defs.get_all_schemas())}
     for domain, group in groupby(sorted(operators), lambda pair: pair[0]):

@@ -25,12 +25,10 @@ from onnx_lower.lowering.ir.graph import Attributes, Graph, Keyed
 from onnx_lower.lowering.ir.reading import append_foreign, outer_values
 from onnx_lower.lowering.ir.rules import Rules
 from onnx_lower.lowering.ir.tensor import Tensor
-from onnx_lower.lowering.onnx_to_torch import operators
 from onnx_lower.lowering.onnx_to_torch.dimension_names import NewTie, Ties
 from onnx_lower.lowering.onnx_to_torch.function_bodies import function_body
-from onnx_lower.lowering.onnx_to_torch.registry import Lowering, lowering_of
-
-__all__ = ["LoweringError", "lower_module", "operators"]
+from onnx_lower.lowering.onnx_to_torch.operators import find_lowering
+from onnx_lower.lowering.onnx_to_torch.registry import Lowering
 
 MAX_RANK_SPLITS = 64  # copies of what follows nodes whose rank is decided at run time
 # Loop bodies are lowered again until their shapes settle, and nested loops multiply that.
@@ -97,7 +95,7 @@ class _Walk:
 
     def definitions(self, op: NodeOp) -> tuple[Schema | None, Lowering | None]:
         key = (*op.operator, self.opset(op))
-        return schema_of(*key), lowering_of(*key)
+        return schema_of(*key), find_lowering(*key)
 
     def described(self, op: NodeOp, error: object) -> str:
         domain, op_type = op.operator
@@ -266,11 +264,15 @@ class _Walk:
             self.in_body = outer
 
 
-def unsupported_nodes(module: ModuleOp) -> list[str]:
-    """Those that fail whatever their inputs are."""
+def _unsupported(module: ModuleOp) -> dict[Operation, str]:
     walk = _Walk(Builder(Graph([], [])), module)
     walk.check_support(walk.entry)
-    return [problem for problem in walk.problems.values() if problem]
+    return walk.problems
+
+
+def unsupported_nodes(module: ModuleOp) -> list[str]:
+    """Those that fail whatever their inputs are."""
+    return [problem for problem in _unsupported(module).values() if problem]
 
 
 def lower_module(module: ModuleOp, rules: Rules | None, declared_ranks: bool = True) -> Graph:
@@ -282,13 +284,19 @@ def lower_module(module: ModuleOp, rules: Rules | None, declared_ranks: bool = T
             raise Error(
                 f"input {quoted(declared.name)} has no declared shape; give one with --shape"
             )
-    ties = Ties(inputs_of(main))
+    ties, unsupported = Ties(inputs_of(main)), _unsupported(module)
     while True:
         with suppress(NewTie):
-            return _lower(module, rules, ties, declared_ranks)
+            return _lower(module, rules, ties, unsupported, declared_ranks)
 
 
-def _lower(module: ModuleOp, rules: Rules | None, ties: Ties, declared_ranks: bool) -> Graph:
+def _lower(
+    module: ModuleOp,
+    rules: Rules | None,
+    ties: Ties,
+    unsupported: dict[Operation, str],
+    declared_ranks: bool,
+) -> Graph:
     main = main_function(module)
     attributes = {
         name: value
@@ -299,7 +307,7 @@ def _lower(module: ModuleOp, rules: Rules | None, ties: Ties, declared_ranks: bo
     graph = Graph(inputs_of(main), outputs, attributes=attributes)
     with Builder(graph, rules) as builder:
         walk = _Walk(builder, module)
-        walk.check_support(walk.entry)
+        walk.problems.update(unsupported)
         arguments = builder.declare_inputs()
         ties.assert_on_entry(builder)
         try:
@@ -307,7 +315,7 @@ def _lower(module: ModuleOp, rules: Rules | None, ties: Ties, declared_ranks: bo
         except (Invalid, Unsupported) as error:
             walk.problems[main] = str(error)
     if walk.problems and walk.splits and declared_ranks:  # perhaps a declaration is stale
-        return _lower(module, rules, ties, declared_ranks=False)
+        return _lower(module, rules, ties, unsupported, declared_ranks=False)
     if walk.problems:
         raise LoweringError([problem for problem in walk.problems.values() if problem])
     if any(result is None for result in graph.body.results):

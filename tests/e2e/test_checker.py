@@ -14,6 +14,7 @@ from onnx_lower.lowering import aten, lowers, op
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.onnx_to_torch import registry
+from onnx_lower.lowering.onnx_to_torch.operators import import_all
 from onnx_lower.lowering.passes import batch_norm, simplify
 from onnx_lower.native import rules
 from support import assert_same, command, model, onnxruntime, read_case, values
@@ -52,6 +53,7 @@ def plant_lowering(monkeypatch):
         def lowering(*inputs: Tensor, **attributes):
             return wrong(*inputs)
 
+        import_all()  # so that ours are what is put back
         monkeypatch.setitem(registry.LOWERINGS, ("", op_type), [])
         lowers(op_type)(lowering)
 

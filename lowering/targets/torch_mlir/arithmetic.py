@@ -28,6 +28,7 @@ from onnx_lower.lowering.targets.torch_mlir.table import (
 
 _SIGN_BIT = -(2**63)
 _SMALL_ANGLE = 64
+_BOUNDED = (aten.sin, aten.cos, aten.tanh, aten.sigmoid, aten.erf, aten.atan)
 _SMALL_EXPONENT = 1024
 
 # torch-mlir's own formulas for these cancel near 0 or overflow early.
@@ -74,7 +75,8 @@ def _sine(unary: Unary[Tensor], result: Tensor) -> Tensor | None:
     if result.dtype != F32:
         return in_float32(unary, result)
     x = unary.input
-    y = legal(op_of(result), within_a_turn(x.abs()))
+    is_small = any(map(x.made_by, _BOUNDED))
+    y = legal(op_of(result), x.abs() if is_small else within_a_turn(x.abs()))
     return where(x < 0, -y, y) if op_of(result) is aten.sin else y
 
 
