@@ -7,17 +7,15 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, get_args
 
 from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower.dialects.errors import Error
-from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import Surgery
-from onnx_lower.lowering.ir.writing import write_graph
-from onnx_lower.pipeline import compiling, lowered, torch_text_passes
+from onnx_lower.pipeline import Emit, compiling, emitted
 
 if TYPE_CHECKING:
     from onnx_lower.interpreter.profile import Profile
@@ -49,22 +47,24 @@ def lower(
     dims: Dims = None,
     shapes: InputShapes = None,
     outputs: Names = None,
-    emit: Literal["torch", "onnx"] = "torch",
+    emit: Emit = "torch",
     whole_ops: bool = False,
 ) -> ModuleOp:
-    """Lowers a model, given as a path, bytes or a ModelProto, to the torch dialect.
+    """Lowers a model, given as a path, bytes or a ModelProto, to the dialect `emit`.
 
     `dims` pins named dimensions; `shapes` sets whole input shapes, with None for a free size;
     `outputs` cuts the model at those tensors. `emit="onnx"` stops after the import.
     `whole_ops` keeps layer norms and means whole, which torch-mlir's linalg pipeline refuses.
     """
-    if emit not in ("torch", "onnx"):
-        raise Error(f"emit must be torch or onnx, not {emit!r}")
+    if emit not in get_args(Emit):
+        raise Error(f"emit must be one of {', '.join(get_args(Emit))}, not {emit!r}")
     with compiling():
-        module = _module(model, dims, shapes, outputs)
-        if emit == "onnx" or OPSETS not in module.attributes:
-            return module
-        return write_graph(lowered(module, torch_text_passes(whole_ops)))
+        result = emitted(_module(model, dims, shapes, outputs), emit, whole_ops)
+        if isinstance(result, ModuleOp):
+            return result
+        from onnx_lower.text.parsing import parsed_target
+
+        return parsed_target(result)
 
 
 def compile(

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import gc
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower import COMPILER_LOCK
 from onnx_lower.dialects.errors import Error
+from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.writing import write_graph
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
 from onnx_lower.lowering.passes.batch_norm import fold_batch_norm
 from onnx_lower.lowering.passes.decompositions import NORMS, WHOLE_OPS, decompose
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
+from onnx_lower.lowering.targets.shapes import with_explicit_broadcasts
 from onnx_lower.lowering.targets.torch_mlir import legalize_for_torch_mlir
+
+if TYPE_CHECKING:
+    from onnx_lower.lowering.targets.text import TargetText
+
+Emit: TypeAlias = Literal["onnx", "torch", "linalg"]
 
 # These two build a new graph. The first simplifies as it goes.
 CONVERT, SIMPLIFY = "convert-onnx-to-torch", "torch-simplify"
@@ -35,9 +44,14 @@ PASSES: dict[str, Callable[[Graph], bool]] = {
 # What follows the conversion.
 FOR_ENGINES = ["fold-batch-norm", "recognise-whole-ops"]
 FOR_TORCH_TEXT = [*FOR_ENGINES, "decompose-norms", "legalize-for-torch-mlir"]
+FOR_TARGETS = ["fold-batch-norm"]  # then come the stages in the target's package
 
 # Called with the name of each pass that has run, and its result.
 Observer: TypeAlias = Callable[[str, Graph], None]
+
+
+def _ignore(name: str, graph: Graph) -> None:
+    pass
 
 
 def torch_text_passes(whole_ops: bool = False) -> list[str]:
@@ -47,7 +61,7 @@ def torch_text_passes(whole_ops: bool = False) -> list[str]:
 def lowered(
     module: ModuleOp,
     passes: Sequence[str],
-    observe: Observer = lambda name, graph: None,
+    observe: Observer = _ignore,
     declared_ranks: bool = True,
 ) -> Graph:
     """Converts a module of the onnx dialect, and runs the passes."""
@@ -57,6 +71,33 @@ def lowered(
         PASSES[name](graph)
         observe(name, graph)
     return graph
+
+
+def for_target(graph: Graph, target: str, observe: Observer = _ignore) -> TargetText:
+    """Runs the target's own stages."""
+    from onnx_lower.lowering.targets.text import TargetText
+
+    package = importlib.import_module(f"onnx_lower.lowering.targets.{target}")
+    for name, stage in package.STAGES.items():
+        stage(graph)
+        observe(name, graph)
+    return TargetText(graph, package.WRITER)
+
+
+def emitted(
+    module: ModuleOp, emit: Emit, whole_ops: bool = False, observe: Observer = _ignore
+) -> ModuleOp | TargetText:
+    """Takes a module of the onnx dialect or, for a target, also one of the torch dialect."""
+    is_lowered = OPSETS not in module.attributes
+    if emit == "onnx" or (emit == "torch" and is_lowered):
+        return module
+    if emit == "torch":
+        return write_graph(lowered(module, torch_text_passes(whole_ops), observe))
+    if is_lowered:
+        from onnx_lower.lowering.ir.reading import read_program
+
+        return for_target(with_explicit_broadcasts(read_program(module, RULES)), emit, observe)
+    return for_target(lowered(module, FOR_TARGETS, observe), emit, observe)
 
 
 @contextmanager

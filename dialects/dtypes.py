@@ -77,6 +77,20 @@ def name_of(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 
 
+def signed(dtype: DType) -> DType:
+    """The signed integer of an unsigned one's width, or else the type itself."""
+    return BY_MLIR_NAME[ELEMENT_TYPES[dtype].mlir.replace("ui", "si")]
+
+
+def unsigned(dtype: DType) -> DType:
+    return BY_MLIR_NAME[ELEMENT_TYPES[dtype].mlir.replace("si", "ui")]
+
+
+def signless_name(dtype: DType) -> str:
+    """As MLIR's own dialects have it."""
+    return ELEMENT_TYPES[signed(dtype)].mlir.replace("si", "i")
+
+
 def kind(dtype: DType) -> str:
     return ELEMENT_TYPES[dtype].kind
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class Error(Exception):
     """Base of all that onnx-lower raises on purpose."""
@@ -17,6 +20,18 @@ class Unsupported(Error):
 
 class MissingPackage(Error):
     """An optional dependency is needed. The message says how to install it."""
+
+
+class LoweringError(Error):
+    """Lists every node that could not be lowered."""
+
+    def __init__(self, problems: Sequence[str]) -> None:
+        count = f"{len(problems)} nodes" if len(problems) > 1 else "1 node"
+        super().__init__("\n  ".join([f"cannot lower {count}:", *problems]))
+        self.problems = list(problems)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoweringError, (self.problems,), vars(self)
 
 
 def quoted(name: str) -> str:

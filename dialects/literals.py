@@ -20,7 +20,7 @@ from xdsl.printer import Printer
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, STRING, Array, DType
 from onnx_lower.dialects.errors import Error
-from onnx_lower.dialects.names import parse_string, string_literal
+from onnx_lower.dialects.names import parse_string, string_literal, unique_name
 from onnx_lower.dialects.types import ELEMENT_PATTERN, MAX_RANK, consume
 
 SMALL = 32  # tensors up to this many elements are written in place; the rest are weights
@@ -89,13 +89,17 @@ def float_text(value: Any, dtype: DType) -> str:
     return text if "." in text else text.replace("e", ".0e")
 
 
+def _hex_text(array: Array) -> str:
+    return f'"0x{raw_bytes(array).data.hex().upper()}"'
+
+
 def _elements_text(array: Array) -> str:
     if array.size == 0:
         return ""
     if array.dtype == STRING:
         return _nested(array, string_literal)
     if array.size > SMALL or dtypes.kind(array.dtype) == "c":
-        return f'"0x{raw_bytes(array).data.hex().upper()}"'
+        return _hex_text(array)
     if dtypes.is_float(array.dtype):
         return _nested(array, lambda value: float_text(value, array.dtype))
     return _nested(array, (lambda v: str(bool(v)).lower()) if array.dtype == BOOL else str)
@@ -108,11 +112,38 @@ def _nested(array: Array, word: Callable[[Any], str]) -> str:
     return f"[{', '.join(items)}]"
 
 
+def dense_text(array: Array) -> str:
+    """For other parsers: xDSL's gets infinities, NaN and -0.0 right only from their bits."""
+    if dtypes.is_float(array.dtype):
+        wide = dtypes.widened(array)
+        if not (np.isfinite(wide) & ((wide != 0) | ~np.signbit(wide))).all():
+            return f"dense<{_hex_text(array)}>"
+    return f"dense<{_elements_text(array)}>"
+
+
+class WeightNames:
+    """Gives each weight a key of its own, and keeps it until the text has been written."""
+
+    def __init__(self, elide: bool = False) -> None:
+        self.elide = elide
+        self.arrays: dict[str, Array] = {}
+        self._keys: dict[int, tuple[str, Literal]] = {}
+        self._taken = {ELIDED: 1}
+
+    def key(self, literal: Literal, stored: Callable[[Array], Array] = np.asarray) -> str:
+        if self.elide or literal.array is None:
+            return ELIDED
+        if id(literal) not in self._keys:
+            word = re.sub(r"[^A-Za-z0-9_.]+", "_", literal.name).strip("_.")[-80:]
+            key = unique_name(word if word[:1].isalpha() else f"w{word}", self._taken)
+            self._keys[id(literal)], self.arrays[key] = (key, literal), stored(literal.array)
+        return self._keys[id(literal)][0]
+
+
 class LiteralPrinter(Printer):
     """A printer that keeps weights out of the ops. Any other printer gets them inline."""
 
-    def resource_key(self, literal: Literal) -> str:
-        raise NotImplementedError
+    weights: WeightNames
 
 
 def literal_text(literal: Literal, printer: Printer) -> str:
@@ -121,7 +152,7 @@ def literal_text(literal: Literal, printer: Printer) -> str:
     if literal.array is None:
         return f"dense_resource<{ELIDED}>{suffix}"
     if literal.is_weight and isinstance(printer, LiteralPrinter):
-        return f"dense_resource<{printer.resource_key(literal)}>{suffix}"
+        return f"dense_resource<{printer.weights.key(literal)}>{suffix}"
     return f"dense<{_elements_text(literal.array)}>{suffix}"
 
 
@@ -175,10 +206,16 @@ def _from_words(words: list[str], shape: tuple[int, ...], dtype: DType) -> Array
 
 
 def parse_literal(parser: AttrParser) -> Literal:
-    start = parser.pos
-    resource, digits, words = consume(parser, _RESOURCE), None, list[str]()
+    resource = consume(parser, _RESOURCE)
     if not resource:
         parser.parse_keyword("dense")
+    return parse_elements(parser, resource)
+
+
+def parse_elements(parser: AttrParser, resource: re.Match[str] | None) -> Literal:
+    """What follows `dense`, or the type that follows a resource."""
+    start, digits, words = parser.pos, None, list[str]()
+    if not resource:
         parser.parse_punctuation("<")
         digits = consume(parser, _HEX)
         if not parser.parse_optional_punctuation(">"):

@@ -31,6 +31,15 @@ def encoded(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
+def unique_name(name: str, taken: dict[str, int]) -> str:
+    """`taken` counts how often each name has been asked for."""
+    while (count := taken.get(name, 0)) > 0:
+        taken[name] = count + 1
+        name = f"{name}_{count}"
+    taken[name] = 1
+    return name
+
+
 def string_literal(text: str) -> str:
     escaped = _NEEDS_ESCAPE.sub(lambda match: b"\\%02X" % match[0][0], encoded(text))
     return f'"{escaped.decode()}"'

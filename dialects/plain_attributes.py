@@ -100,10 +100,14 @@ def values_of(attributes: Mapping[str, Attribute]) -> dict[str, Any]:
     return {name: attr.data for name, attr in attributes.items() if isinstance(attr, PlainAttr)}
 
 
+def key_text(name: str) -> str:
+    return name if _IDENTIFIER.fullmatch(name) else string_literal(name)
+
+
 def dictionary_text(attributes: Mapping[str, Attribute], printer: Printer) -> str:
     """` {name = value, ...}`, or nothing."""
     entries = [
-        f"{name if _IDENTIFIER.fullmatch(name) else string_literal(name)} = "
+        f"{key_text(name)} = "
         + (value_text(attr.data, printer) if isinstance(attr, PlainAttr) else str(attr))
         for name, attr in attributes.items()
     ]

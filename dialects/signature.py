@@ -23,6 +23,7 @@ from onnx_lower.dialects.types import TorchType, as_written, innermost, with_sha
 FORMAT_VERSION = 1
 DROPPED_INPUTS = "onnx.dropped_inputs"  # on the module: inputs that a cut model no longer needs
 _FORMAT, _NAME, _DIMS, _ELEMENT = "onnx_lower.format", "onnx.name", "onnx.dims", "onnx.element"
+UNSIGNED = "onnx.unsigned"  # on an argument or a result, where integers are signless
 _RANK, _KEYS = "onnx.rank", "onnx.keys"
 
 
@@ -38,7 +39,7 @@ class Output(NamedTuple):
     keys: tuple[int | str, ...] = ()  # with these, each row of the matrix is a dictionary
 
 
-def _output_attributes(output: Output) -> DictionaryAttr:
+def output_attributes(output: Output) -> dict[str, Attribute]:
     attributes: dict[str, Attribute] = {_NAME: text_attribute(output.name)}
     if output.rank is not None:
         attributes[_RANK] = IntegerAttr(output.rank, i64)
@@ -47,16 +48,16 @@ def _output_attributes(output: Output) -> DictionaryAttr:
             IntegerAttr(key, i64) if isinstance(key, int) else text_attribute(key)
             for key in output.keys
         )
-    return DictionaryAttr(attributes)
+    return attributes
 
 
-def _input_attributes(declared: Input) -> DictionaryAttr:
+def input_attributes(declared: Input) -> dict[str, Attribute]:
     attributes: dict[str, Attribute] = {_NAME: text_attribute(declared.name)}
     if any(declared.dims):
         attributes[_DIMS] = ArrayAttr(map(text_attribute, declared.dims))
     if as_written(declared.type) != declared.type:
         attributes[_ELEMENT] = innermost(declared.type)
-    return DictionaryAttr(attributes)
+    return attributes
 
 
 def entry_block(inputs: Sequence[Input]) -> Block:
@@ -79,10 +80,18 @@ def build_module(
         "main",
         (body.arg_types, body.last_op.operand_types),
         Region(body),
-        arg_attrs=ArrayAttr(map(_input_attributes, inputs)) if inputs else None,
-        res_attrs=ArrayAttr(map(_output_attributes, outputs)) if outputs else None,
+        arg_attrs=ArrayAttr(DictionaryAttr(input_attributes(x)) for x in inputs)
+        if inputs
+        else None,
+        res_attrs=ArrayAttr(DictionaryAttr(output_attributes(y)) for y in outputs)
+        if outputs
+        else None,
     )
-    return ModuleOp([main], {_FORMAT: IntegerAttr(FORMAT_VERSION, i64), **(attributes or {})})
+    return ModuleOp([main], module_attributes(attributes or {}))
+
+
+def module_attributes(others: Mapping[str, Attribute]) -> dict[str, Attribute]:
+    return {_FORMAT: IntegerAttr(FORMAT_VERSION, i64), **others}
 
 
 def require_known_format(module: ModuleOp) -> None:
@@ -172,6 +181,6 @@ def replace_body(function: FuncOp, body: Block, outputs: Sequence[Output] | None
             for entry in _entries(function.res_attrs, len(outputs))
         ]
         function.res_attrs = ArrayAttr(
-            DictionaryAttr({**entry, **_output_attributes(output).data})
+            DictionaryAttr({**entry, **output_attributes(output)})
             for entry, output in zip(foreign, outputs)
         )

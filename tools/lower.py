@@ -1,4 +1,4 @@
-"""onnx-lower: lower an ONNX model to the torch dialect of torch-mlir."""
+"""onnx-lower: lower an ONNX model to the torch dialect or to linalg."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ from onnx_lower.tools._command import add_outputs_option, add_size_options, run_
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="onnx-lower", description="Lower an ONNX model to torch-mlir's torch dialect."
+        prog="onnx-lower", description="Lower an ONNX model to the torch dialect or to linalg."
     )
     parser.add_argument("model", help="an ONNX file, binary or text")
     parser.add_argument(
         "-o", "--output", metavar="OUT", help="the file to write (default: standard output)"
     )
     parser.add_argument(
-        "--emit", choices=["onnx", "torch"], default="torch", help="the dialect (default: torch)"
+        "--emit",
+        choices=["onnx", "torch", "linalg"],
+        default="torch",
+        help="the dialect (default: torch)",
     )
     parser.add_argument(
         "--weights",
@@ -59,20 +62,15 @@ def _lower(args: argparse.Namespace) -> int:
     from onnx_lower.importer.files import LoadedModel
     from onnx_lower.importer.inputs import Surgery
     from onnx_lower.lowering.ir.graph import Graph
-    from onnx_lower.lowering.ir.writing import write_graph
-    from onnx_lower.pipeline import compiling, lowered, torch_text_passes
-    from onnx_lower.text.printing import write_module
+    from onnx_lower.pipeline import compiling, emitted
+    from onnx_lower.text.printing import write_stage
     from onnx_lower.text.saving import default_weights, save_module
 
     def finished(stage: str, result: ModuleOp | Graph | None = None) -> None:
         clock.append((stage, time.perf_counter()))
         if args.print_ir_after_all and result is not None:
             sys.stderr.buffer.write(f"// ----- IR after {stage} -----\n".encode())
-            write_module(
-                write_graph(result) if isinstance(result, Graph) else result,
-                sys.stderr.buffer,
-                elide=True,
-            )
+            write_stage(result, sys.stderr.buffer)
 
     finished("start-up")
     with compiling():
@@ -86,11 +84,11 @@ def _lower(args: argparse.Namespace) -> int:
             print(text, file=sys.stderr if args.output == "-" else sys.stdout)
             if not complete or not args.output:
                 return 0 if complete else 1
+        result = emitted(module, args.emit, args.whole_ops, finished)
         if args.emit == "torch":
-            module = write_graph(lowered(module, torch_text_passes(args.whole_ops), finished))
             finished("write ops")
         output = Path(args.output) if args.output else None
-        save_module(module, output, args.weights or default_weights(output))
+        save_module(result, output, args.weights or default_weights(output))
         finished("print")
     for (_, start), (stage, end) in itertools.pairwise(clock) if args.timing else ():
         print(f"{stage:24}{(end - start) * 1e3:9.1f} ms", file=sys.stderr)

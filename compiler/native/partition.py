@@ -8,18 +8,17 @@ from typing import Any
 
 from onnx_lower.dialects.sizes import Term, product, symbols, term
 from onnx_lower.dialects.torch.record import TorchOp
-from onnx_lower.dialects.types import INT
 from onnx_lower.interpreter.precompute import release
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import (
     Block,
     Graph,
     Node,
-    Opaque,
     values_in,
     values_used_by,
     with_tensors,
 )
+from onnx_lower.lowering.ir.own_sizes import detach_own_sizes
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.rules import RULES, Site, runs_natively
@@ -32,7 +31,6 @@ from onnx_lower.native.schedule.lazy import Lazy
 
 _MAX_RUN = 4000  # nodes; it bounds the arrays that one table can address
 _MAX_STEPS, _MAX_ACCESSES = 32, 8
-_SIZE = TorchOp("native.size", tuple, int, int)
 
 
 def _roots(nodes: Sequence[Node], leaving: set[Tensor]) -> set[Tensor]:
@@ -70,7 +68,7 @@ class Partitioner:
         for node in nodes:
             for inner in node.blocks:
                 self.block(inner)
-            sizes = _own_sizes(node) if self.is_native(node, made) else None
+            sizes = detach_own_sizes(node) if self.is_native(node, made) else None
             if run and (
                 len(run) >= _MAX_RUN
                 if sizes is not None
@@ -147,17 +145,3 @@ class Partitioner:
         for result in results:
             result.node = joined
         return joined
-
-
-def _own_sizes(node: Node) -> list[Node] | None:
-    """A kernel needs its result's sizes first, so those read from the result get nodes apart."""
-    (result,) = node.results
-    own = {s: None for size in result.shape for s in symbols(size) if s.source is result}
-    sizes = [node.op.infer(*node.args).shape[symbol.axis] for symbol in own]
-    if any(size is None for size in sizes):
-        return None
-    nodes = [Node(_SIZE, (size,), node.origin) for size in sizes]
-    for symbol, computing in zip(own, nodes):
-        symbol.source, symbol.axis = Opaque(INT, computing, result.depth), None
-        computing.results = (symbol.source,)
-    return nodes

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from onnx_lower.data.feeds import checked_feeds
-from onnx_lower.dialects.errors import Error, quoted
+from onnx_lower.dialects.errors import Error, LoweringError, quoted
 from onnx_lower.dialects.onnx.inputs import defaulted_inputs, with_inputs
 from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.dialects.signature import (
@@ -26,7 +26,7 @@ from onnx_lower.interpreter.profile import Profile
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.reading import read_program
 from onnx_lower.lowering.onnx_to_torch.dimension_names import Axis, tied_axes
-from onnx_lower.lowering.onnx_to_torch.walk import LoweringError, unsupported_nodes
+from onnx_lower.lowering.onnx_to_torch.walk import unsupported_nodes
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.pipeline import FOR_ENGINES, compiling, lowered

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower.data.files import Ledger
 from onnx_lower.dialects.dtypes import Array
-from onnx_lower.dialects.literals import Literal
+from onnx_lower.dialects.literals import Literal, WeightNames
 from onnx_lower.dialects.plain_attributes import values_of
 from onnx_lower.pipeline import compiling
 
@@ -49,13 +49,13 @@ class Source:
             gc.collect()  # a module is full of cycles
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from onnx_lower.text.printing import ModulePrinter
+        from onnx_lower.text.printing import module_text
 
         with compiling():
-            printer = ModulePrinter()
-            text = printer.text(self.module())
+            weights = WeightNames()
+            text = module_text(self.module(), weights)
             self.release()
-        return _unpickled, (text, printer.weights)
+        return _unpickled, (text, weights.arrays)
 
 
 def _unpickled(text: bytes, weights: Mapping[str, Array]) -> Source:

@@ -16,17 +16,27 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from onnx_lower.data.files import UTF_16_ADVICE, file_contents, is_utf_16
+from onnx_lower.dialects.builtin_tensors import builtin_type, elements_attribute, torch_type
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.dialects.errors import Error, quoted
-from onnx_lower.dialects.literals import blob_payload, from_raw_bytes
+from onnx_lower.dialects.literals import (
+    ELIDED,
+    WeightNames,
+    blob_payload,
+    from_raw_bytes,
+    parse_elements,
+)
 from onnx_lower.dialects.names import text_of, unescaped
 from onnx_lower.dialects.torch.syntax import TorchOperation
+from onnx_lower.lowering.targets.text import TargetText
 from onnx_lower.text.universe import DIALECTS
 from onnx_lower.text.weight_files import CHECKSUM, WEIGHT_FILE, WeightFile
 
 _SECTION = re.compile(rb"^[ \t]*\{-#", re.MULTILINE)
 _BLOB_OR_END = re.compile(rb'([\w$.]{1,200})\s*:\s*"0x|#-\}')
 _WEIGHT_FILE = re.compile(rf'{re.escape(WEIGHT_FILE)}\s*=\s*"((?:[^"\\\n]|\\.)*)"')
+
+_FLOATS_WITH_BITS = re.compile(r'<(?=[^">]*?0x)[^">]*>\s*:\s*tensor<[\dx]*b?f\d')
 
 # The same strings as xDSL's own pattern, which takes exponential time to refuse a broken one.
 MLIRLexer._unescaped_characters_regex = re.compile(
@@ -78,6 +88,25 @@ class _Parser(Parser):
             raise Error(f"the resource {key} is not in this file")
         return self.weight_file.tensor(key, shape, dtype)
 
+    def _parse_builtin_dense_resource_attr(self) -> Any:
+        """Its data goes into the attribute, as xDSL's resources are global to the process."""
+        with self.in_angle_brackets():
+            key = self.parse_identifier()
+        self.parse_punctuation(":")
+        of = self.parse_type()
+        like = torch_type(of)
+        if like is None or like.shape is None or None in like.shape:
+            self.raise_error("expected a static tensor of numbers")
+        array = None if key == ELIDED else self.resource(key, like.shape, like.dtype)  # type: ignore[arg-type]
+        return elements_attribute(of, array, key)
+
+    def _parse_builtin_dense_attr(self) -> Any:
+        """xDSL takes the bits of an infinity or a NaN for a whole number."""
+        if not _FLOATS_WITH_BITS.match(self.text, self.pos):
+            return super()._parse_builtin_dense_attr()
+        literal = parse_elements(self, None)
+        return elements_attribute(builtin_type(literal.shape, literal.dtype), literal.array)
+
     def parse_operation(self) -> Operation:
         start = self.pos
         op = super().parse_operation()
@@ -127,6 +156,12 @@ def parse_module(
         parser.weight_file.verify(text_of(module.attributes.pop(CHECKSUM, None)))
         module.attributes.pop(WEIGHT_FILE, None)
     return module
+
+
+def parsed_target(target: TargetText) -> ModuleOp:
+    weights = WeightNames()
+    text = target.text(weights, {})
+    return parse_module(text, "lowered", Path(), verify=False, weights=weights.arrays)
 
 
 def load_module(path: Path, ctx: Context | None = None, verify: bool = True) -> ModuleOp:

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import binascii
-import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp, NameLoc
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from onnx_lower.dialects.builtin_tensors import is_resource, literal_of
 from onnx_lower.dialects.dtypes import Array
-from onnx_lower.dialects.literals import ELIDED, Literal, LiteralPrinter, raw_bytes
-from onnx_lower.dialects.names import location_text
+from onnx_lower.dialects.literals import LiteralPrinter, WeightNames, raw_bytes
+from onnx_lower.dialects.names import location_text, unique_name
 from onnx_lower.dialects.types import TorchType
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.writing import write_graph
+
+if TYPE_CHECKING:
+    from onnx_lower.lowering.targets.text import TargetText
+
+Printable: TypeAlias = "ModuleOp | TargetText"
 
 _CHUNK = 1 << 17  # bytes of a weight at a time; their digits stay in cache
 _ALIGNMENT = b"40000000"  # 64, as the little-endian header of a resource
@@ -22,34 +29,14 @@ _ALIGNMENT = b"40000000"  # 64, as the little-endian header of a resource
 class ModulePrinter(LiteralPrinter):
     """xDSL's printer without its bookkeeping of columns, which takes most of its time."""
 
-    def __init__(self, elide: bool = False) -> None:
+    def __init__(self, weights: WeightNames) -> None:
         super().__init__()
-        self.elide = elide
+        self.weights = weights
         self.pieces: list[str] = []
-        self.weights: dict[str, Array] = {}
-        self._keys: dict[int, str] = {}
-        self._taken: dict[str, int] = {ELIDED: 1}
+        self._taken: dict[str, int] = {}
         self._names: dict[SSAValue, str] = {}
         self._numbered = 0
         self._location: tuple[Attribute | None, str] = None, ""
-
-    def _unique(self, name: str) -> str:
-        while (count := self._taken.get(name, 0)) > 0:
-            self._taken[name] = count + 1
-            name = f"{name}_{count}"
-        self._taken[name] = 1
-        return name
-
-    def resource_key(self, literal: Literal) -> str:
-        if self.elide or literal.array is None:
-            return ELIDED
-        if id(literal) not in self._keys:
-            word = re.sub(r"[^A-Za-z0-9_.]+", "_", literal.name).strip("_.")[-80:]
-            key = self._keys[id(literal)] = self._unique(
-                f"@{word if word[:1].isalpha() else f'w{word}'}"
-            )[1:]
-            self.weights[key] = literal.array
-        return self._keys[id(literal)]
 
     def print_string(self, text: str, *, indent: int | None = None) -> None:
         if "\n" in text:
@@ -71,7 +58,9 @@ class ModulePrinter(LiteralPrinter):
         name = self._names.get(value)
         if name is None:
             hint = value.name_hint
-            name = self._names[value] = f"%{self._unique(hint) if hint else self._numbered}"
+            name = self._names[value] = (
+                f"%{unique_name(hint, self._taken) if hint else self._numbered}"
+            )
             self._numbered += not hint
         self.pieces.append(name)
         return name[1:]
@@ -79,6 +68,9 @@ class ModulePrinter(LiteralPrinter):
     def print_attribute(self, attribute: Attribute) -> None:
         if isinstance(attribute, TorchType):
             self.pieces.append(attribute.text)
+        elif (literal := literal_of(attribute)) and is_resource(literal):
+            self.pieces.append(f"dense_resource<{self.weights.key(literal)}> : ")
+            super().print_attribute(attribute.type)  # type: ignore[attr-defined]
         else:
             super().print_attribute(attribute)
 
@@ -95,10 +87,18 @@ class ModulePrinter(LiteralPrinter):
             self._location = op.location, f" loc({location_text(op.location)})" if named else ""  # type: ignore[arg-type]
         self.pieces.append(self._location[1])
 
-    def text(self, module: ModuleOp) -> bytes:
-        self.print_op(module)
-        text, self.pieces = "".join([*self.pieces, "\n"]), []
-        return text.encode()
+
+def module_text(module: Printable, weights: WeightNames, **attributes: Attribute) -> bytes:
+    """Without the weights. The module gets those attributes too."""
+    if not isinstance(module, ModuleOp):
+        return module.text(weights, attributes)
+    printer, own = ModulePrinter(weights), module.attributes
+    module.attributes = own | attributes
+    try:
+        printer.print_op(module)
+    finally:
+        module.attributes = own
+    return "".join([*printer.pieces, "\n"]).encode()
 
 
 def chunks(array: Array) -> Iterator[Any]:
@@ -106,14 +106,24 @@ def chunks(array: Array) -> Iterator[Any]:
     return (data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK))
 
 
-def write_module(module: ModuleOp, stream: IO[bytes], elide: bool = False) -> None:
-    printer = ModulePrinter(elide)
-    stream.write(printer.text(module))
-    if not printer.weights:
+def write_module(module: Printable, stream: IO[bytes], elide: bool = False) -> None:
+    weights = WeightNames(elide)
+    stream.write(module_text(module, weights))
+    if not weights.arrays:
         return
     stream.write(b"\n{-#\n  dialect_resources: {\n    builtin: {")
-    for index, (key, array) in enumerate(printer.weights.items()):
+    for index, (key, array) in enumerate(weights.arrays.items()):
         stream.write(b'%s\n      %s: "0x%s' % (b"," * (index > 0), key.encode(), _ALIGNMENT))
         stream.writelines(map(binascii.b2a_hex, chunks(array)))
         stream.write(b'"')
     stream.write(b"\n    }\n  }\n#-}\n")
+
+
+def write_stage(result: ModuleOp | Graph, stream: IO[bytes]) -> None:
+    """What a pass has left, for a person to read."""
+    if isinstance(result, Graph) and not result.is_torch:
+        from onnx_lower.lowering.torch_to_loops.printing import loops_text
+
+        stream.write(loops_text(result).encode(errors="backslashreplace"))
+    else:
+        write_module(write_graph(result) if isinstance(result, Graph) else result, stream, True)

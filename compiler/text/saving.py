@@ -7,12 +7,11 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from xdsl.dialects.builtin import ModuleOp
-
 from onnx_lower.data.files import output_stream
 from onnx_lower.dialects.errors import Error, quoted
+from onnx_lower.dialects.literals import WeightNames
 from onnx_lower.dialects.names import text_attribute
-from onnx_lower.text.printing import ModulePrinter, write_module
+from onnx_lower.text.printing import Printable, module_text, write_module
 
 
 def default_weights(path: Path | None) -> str:
@@ -20,7 +19,7 @@ def default_weights(path: Path | None) -> str:
     return "elide" if (path is None or str(path) == "-") and sys.stdout.isatty() else "inline"
 
 
-def save_module(module: ModuleOp, path: Path | None, weights: str = "inline") -> None:
+def save_module(module: Printable, path: Path | None, weights: str = "inline") -> None:
     """`weights` is `inline`, `elide`, or the path of a safetensors file to write."""
     with ExitStack() as outputs:
         stream = outputs.enter_context(output_stream(path))
@@ -33,17 +32,11 @@ def save_module(module: ModuleOp, path: Path | None, weights: str = "inline") ->
         if path is not None and os.path.realpath(path) == os.path.realpath(weights):
             raise Error("the IR and its weights cannot be one file")
         weight_stream = outputs.enter_context(output_stream(Path(weights)))
-        found = ModulePrinter()
-        found.text(module)
+        found = WeightNames()
+        module_text(module, found)
         relative = os.path.relpath(weights, path.parent if path else ".").replace(os.sep, "/")
-        own = module.attributes
-        module.attributes = own | {
-            WEIGHT_FILE: text_attribute(relative),
-            CHECKSUM: text_attribute(checksum(found.weights)),
-        }
-        try:
-            stream.write(ModulePrinter().text(module))
-        finally:
-            module.attributes = own
+        pointers = {WEIGHT_FILE: relative, CHECKSUM: checksum(found.arrays)}
+        attributes = {name: text_attribute(text) for name, text in pointers.items()}
+        stream.write(module_text(module, WeightNames(), **attributes))
         stream.flush()  # a full disk must show before the weights replace any earlier ones
-        write_weights(found.weights, weight_stream)
+        write_weights(found.arrays, weight_stream)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower import pipeline
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.errors import Error, quoted
+from onnx_lower.dialects.errors import Error, LoweringError, quoted
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.onnx.ops import InitializerOp, NodeOp, NoValueOp
 from onnx_lower.dialects.plain_attributes import values_of
@@ -24,7 +24,7 @@ from onnx_lower.dialects.types import (
     innermost,
 )
 from onnx_lower.lowering.ir.writing import write_graph
-from onnx_lower.lowering.onnx_to_torch.walk import LoweringError, module_opsets, unsupported_nodes
+from onnx_lower.lowering.onnx_to_torch.walk import module_opsets, unsupported_nodes
 
 
 def _bare(name: str) -> str:

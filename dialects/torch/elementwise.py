@@ -212,3 +212,13 @@ def _reinterpreted_type(x: TensorInfo, dtype: DType) -> TensorInfo:
 @torch_op("aten.view.dtype", operands.Conversion, _reinterpreted_type)
 def view_dtype(x: Array, dtype: DType) -> Array:
     return x.view(dtype)
+
+
+# The ops that are the same function of single elements, with no other operand than a type.
+ELEMENTWISE = [
+    OPS[f"aten.{name}"]
+    for name in (
+        *(row[0] for row in (*_ROWS, *_COMPARISONS)),
+        *("div.Tensor_mode", "where.self", "to.dtype", "view.dtype"),
+    )
+]

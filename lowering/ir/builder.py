@@ -31,6 +31,7 @@ class Builder:
     def __init__(self, graph: Graph, rules: Rules | None = None, folds: bool = True) -> None:
         self.graph, self.rules, self.folds = graph, rules, folds
         self.block, self.depth = graph.body, 0
+        self.open_blocks: list[Block] = []  # the regions around what is being built
         self.origin: Origin | None = None
         self.attributes: Attributes | None = None  # stamped on each new node, like the origin
         self.keeps_tagged_ops = False  # whether those then stay as they are, unfolded
@@ -227,10 +228,12 @@ class Builder:
         """Builds inside `block`; what is learned there is forgotten on leaving."""
         outer, known = self.block, self.checkpoint()
         self.block, self.depth = block, self.depth + 1
+        self.open_blocks.append(block)
         try:
             yield block
         finally:
             self.block, self.depth = outer, self.depth - 1
+            self.open_blocks.pop()
             self.forget_since(known)
 
     def checkpoint(self) -> tuple[int, int]:

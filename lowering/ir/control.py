@@ -193,3 +193,17 @@ def _store(stack: Tensor, row: Tensor, number: Size, has_room: bool) -> Tensor:
             lambda: [cat([old, row.expand(length + 1, *row.shape[1:])], 0)],
         )
     return op(aten.slice_scatter, stack, row, 0, number, number + 1, 1)
+
+
+def repeat(
+    count: Size,
+    state: Sequence[Tensor],
+    step: Callable[[Size, Sequence[Tensor]], Sequence[Tensor]],
+    max_unrolled: int,
+) -> Sequence[Tensor]:
+    """Applies `step` that often. A short loop is written out, so that its steps can fuse."""
+    if not isinstance(count, int) or count > max_unrolled:
+        return loop(count, True, state, lambda number, carried: (True, step(number, carried)))
+    for number in range(count):
+        state = step(number, state)
+    return state

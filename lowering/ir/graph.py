@@ -17,7 +17,8 @@ from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.signature import Input, Output
 from onnx_lower.dialects.sizes import Expression, symbols
-from onnx_lower.dialects.torch.record import AnyOp, TensorInfo, TorchOp, ValueInfo
+from onnx_lower.dialects.torch.record import OPS, AnyOp, TensorInfo, TorchOp, ValueInfo
+from onnx_lower.dialects.torch.syntax import OWN_ATTRIBUTES
 from onnx_lower.dialects.types import TorchType
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ IF = TorchOp("prim.If", _unnamed, _no_rule, _no_rule)  # its one argument is its
 # A loop's arguments are its limit, its first condition and its carried values. Its block takes the
 # iteration number and the carried values, and gives the next condition and the next carried values.
 LOOP = TorchOp("prim.Loop", _unnamed, _no_rule, _no_rule)
+SIZE = TorchOp("size", _unnamed, _no_rule, int)  # gives its one argument, for a symbol to stand for
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -117,6 +119,11 @@ class Graph:
     def ops(self) -> set[AnyOp]:
         return {node.op for node in self.body.walk()}
 
+    @property
+    def is_torch(self) -> bool:
+        """Whether the torch dialect has all its ops."""
+        return all(op.name in OPS or op in (IF, LOOP, FOREIGN) for op in self.ops())
+
     def prune(self) -> None:
         """Drops the nodes that neither a result, an assertion nor a foreign op needs."""
         _prune(self.body, set())
@@ -160,6 +167,11 @@ def with_tensors(arg: Any, replacement: Callable[[Any], object]) -> Any:
     if isinstance(arg, tuple):
         return tuple.__new__(type(arg), [with_tensors(item, replacement) for item in arg])
     return replacement(arg) if isinstance(arg, TensorInfo) else arg
+
+
+def foreign_attributes(node: Node) -> dict[str, Attribute]:
+    attributes = node.attributes or {}
+    return {name: x for name, x in attributes.items() if not name.startswith(OWN_ATTRIBUTES)}
 
 
 def _has_effect(node: Node) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_lower.dialects.torch.syntax import OWN_ATTRIBUTES
+from onnx_lower.dialects.errors import Error, Invalid, Unsupported
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
-from onnx_lower.lowering.ir.graph import Block, Graph, Node
+from onnx_lower.lowering.ir.graph import Block, Graph, Node, foreign_attributes
 from onnx_lower.lowering.ir.rules import Rewrites, Rules
 from onnx_lower.lowering.ir.tensor import Tensor
 
@@ -25,7 +25,8 @@ def rewrite(
 
     Rewrites that join ops leave alone any that has attributes. With `expands`, each takes one op
     apart instead: the pieces inherit its attributes, and are rewritten in their turn. `but` names
-    an attribute that exempts an op even so.
+    an attribute that exempts an op even so. A rewrite that gives the op's own result keeps the op,
+    after whatever it has built.
     """
     if graph.ops().isdisjoint(rewrites):
         return False
@@ -50,13 +51,15 @@ class _Rewriter:
                     changed |= self.block(inner)
             if assertion := node.operands_of(aten.runtime_assert):
                 self.builder.assume(assertion.condition)
-            start = len(block.nodes)
+            start, known = len(block.nodes), self.builder.checkpoint()
             if node.op not in self.rewrites or not self.replace(node):
                 block.nodes.append(node)
                 continue
             changed = True
-            while self.expands and len(block.nodes) > start:
-                pending.append(block.nodes.pop())
+            if self.expands:
+                pending += reversed(block.nodes[start:])
+                del block.nodes[start:]
+                self.builder.forget_since(known)  # or a piece could reuse one that comes after it
         return changed
 
     def replace(self, node: Node) -> bool:
@@ -64,14 +67,17 @@ class _Rewriter:
         if attributes and (not self.expands or self.but in attributes):
             return False
         builder.origin = node.origin
-        builder.attributes = {
-            name: value for name, value in attributes.items() if not name.startswith(OWN_ATTRIBUTES)
-        }
+        builder.attributes = foreign_attributes(node)
         start, known = len(builder.block.nodes), builder.checkpoint()
-        replacement = self.rewrites[node.op](node.args, node.results[0])
+        try:
+            replacement = self.rewrites[node.op](node.args, node.results[0])
+        except (Invalid, Unsupported) as error:
+            raise Error(f"{node.origin or node.op}: {error}") from None
         if replacement is None:
             del builder.block.nodes[start:]
             builder.forget_since(known)
+            return False
+        if replacement is node.results[0]:
             return False
         new: Sequence[Tensor] = [replacement] if isinstance(replacement, Tensor) else replacement
         built = builder.block.nodes[start:]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
+from onnx_lower.dialects.errors import Error, Invalid, LoweringError, Unsupported, quoted
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.onnx.inputs import DEFAULTED_INPUTS
 from onnx_lower.dialects.onnx.ops import OPSETS, VALUE, InitializerOp, NodeOp, NoValueOp
@@ -34,18 +33,6 @@ MAX_RANK_SPLITS = 64  # copies of what follows nodes whose rank is decided at ru
 # Loop bodies are lowered again until their shapes settle, and nested loops multiply that.
 MAX_RELOWERINGS = 2000
 _PROCESSOR_SPECIFIC = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
-
-
-class LoweringError(Error):
-    """Lists every node that could not be lowered."""
-
-    def __init__(self, problems: Sequence[str]) -> None:
-        count = f"{len(problems)} nodes" if len(problems) > 1 else "1 node"
-        super().__init__("\n  ".join([f"cannot lower {count}:", *problems]))
-        self.problems = list(problems)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LoweringError, (self.problems,), vars(self)
 
 
 def module_opsets(module: ModuleOp) -> dict[str, int]:

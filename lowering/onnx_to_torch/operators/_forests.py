@@ -20,7 +20,7 @@ import numpy as np
 from onnx_lower.dialects.dtypes import BOOL, I32, I64, Array, DType
 from onnx_lower.dialects.sizes import Truth
 from onnx_lower.lowering import Size, Tensor, constant, loop, require, where
-from onnx_lower.lowering.onnx_to_torch.operators._loops import repeat
+from onnx_lower.lowering.ir.control import repeat
 
 MAX_UNROLLED_LEVELS = 16
 MAX_UNROLLED_LEVELS_OF_ONE_TREE = 4  # IREE's compile time grows threefold with each of these

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from onnx_lower.dialects import dtypes
 from onnx_lower.lowering import (
     Size,
@@ -13,7 +11,6 @@ from onnx_lower.lowering import (
     arange,
     aten,
     cat,
-    constant,
     lowers,
     op,
     require,
@@ -21,12 +18,7 @@ from onnx_lower.lowering import (
     where,
 )
 from onnx_lower.lowering.onnx_to_torch.operators._axes import checked_axis
-
-MAX_MATRIX_DFT = 128  # shorter transforms are matrix products, which every back end can compile
-
-
-def _conjugate(x: Tensor) -> Tensor:
-    return x * constant([1, -1], x.dtype)
+from onnx_lower.lowering.passes.decompositions.fourier import MAX_MATRIX, by_matrix, conjugate
 
 
 def _fitted(x: Tensor, length: Size) -> Tensor:
@@ -36,17 +28,9 @@ def _fitted(x: Tensor, length: Size) -> Tensor:
     return x.view(*x.shape[:-2], length, 2)
 
 
-def _basis(length: int) -> Tensor:
-    """[2 * length, 2 * length]: from interleaved real and imaginary parts to the same."""
-    angles = np.outer(range(length), range(length)) % length * (2 * np.pi / length)
-    blocks = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]])
-    return constant(blocks.transpose(2, 0, 3, 1).reshape(2 * length, 2 * length), dtypes.F64)
-
-
 def _transform(x: Tensor, length: Size) -> Tensor:
-    if isinstance(length, int) and length <= MAX_MATRIX_DFT:
-        y = _fitted(x, length).flatten(-2).to(dtypes.F64) @ _basis(length)
-        return y.to(x.dtype).unflatten(-1, length, 2)
+    if isinstance(length, int) and length <= MAX_MATRIX:  # which every back end can compile
+        return by_matrix(_fitted(x, length).to(dtypes.F64)).to(x.dtype)
     spectrum = op(aten.fft, op(aten.view_as_complex, _fitted(x, length)), None, x.rank - 2)
     return op(aten.view_as_real, spectrum)
 
@@ -61,8 +45,8 @@ def _dft(x: Tensor, length: Size | None, inverse: bool, onesided: bool, axis: in
         return (y.narrow(-2, 0, length // 2 + 1) if onesided else y).move_axis(-2, axis)
     x = _fitted(x, length // 2 + 1 if onesided else length)
     if onesided:
-        x = cat([x, _conjugate(x.slice(-2, 1, (length + 1) // 2).flip(-2))], -2)
-    y = _conjugate(_transform(_conjugate(x), length)) / length
+        x = cat([x, conjugate(x.slice(-2, 1, (length + 1) // 2).flip(-2))], -2)
+    y = conjugate(_transform(conjugate(x), length)) / length
     return (y.slice(-1, 0, 1) if onesided else y).move_axis(-2, axis)
 
 

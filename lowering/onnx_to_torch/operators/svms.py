@@ -24,7 +24,7 @@ from onnx_lower.lowering import (
     where,
     zeros,
 )
-from onnx_lower.lowering.onnx_to_torch.operators._loops import repeat
+from onnx_lower.lowering.ir.control import repeat
 from onnx_lower.lowering.onnx_to_torch.operators._predictions import (
     Transform,
     both_classes,

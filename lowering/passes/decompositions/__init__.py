@@ -8,11 +8,28 @@ from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.rewriting import rewrite
-from onnx_lower.lowering.passes.decompositions import functions, matrices, networks, ordering
+from onnx_lower.lowering.passes.decompositions import (
+    fourier,
+    functions,
+    matrices,
+    networks,
+    ordering,
+    scans,
+    scatters,
+)
 from onnx_lower.lowering.passes.decompositions.table import DECOMPOSITIONS
 from onnx_lower.lowering.passes.simplify import RULES
 
-__all__ = ["DECOMPOSITIONS", "functions", "matrices", "networks", "ordering"]
+__all__ = [
+    "DECOMPOSITIONS",
+    "fourier",
+    "functions",
+    "matrices",
+    "networks",
+    "ordering",
+    "scans",
+    "scatters",
+]
 
 NORMS: Set[AnyOp] = {aten.layer_norm, aten.mean}
 WHOLE_OPS: Set[AnyOp] = {*NORMS, aten.gelu, aten.attention}

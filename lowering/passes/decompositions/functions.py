@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import BOOL
+from onnx_lower.dialects.dtypes import BOOL, F64, I32, I64
+from onnx_lower.dialects.sizes import Size, Truth
 from onnx_lower.dialects.torch.operands import Binary, Unary
 from onnx_lower.dialects.torch.record import TorchOp
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.context import op
+from onnx_lower.lowering.ir.control import loop
 from onnx_lower.lowering.ir.functions import full, where
-from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions.table import DECOMPOSITIONS
 
 _HUGE = 2.0**28  # x**2 + 1 is x**2 from here on, even in float64
@@ -87,6 +92,55 @@ def _atanh(x: Tensor) -> Tensor:
 @_formula(aten.tan)
 def _tan(x: Tensor) -> Tensor:
     return x.sin() / x.cos()
+
+
+@_formula(aten.sigmoid)
+def _sigmoid(x: Tensor) -> Tensor:
+    return 1 / ((-x).exp() + 1)
+
+
+DECOMPOSITIONS.on(aten.relu)(lambda relu, _: relu.input.maximum(0))
+
+
+@DECOMPOSITIONS.on(aten.sign)
+def _sign(sign: Unary[Tensor], _: Tensor) -> Tensor:
+    x = sign.input
+    return where(x > 0, 1, x if dtypes.kind(x.dtype) == "u" else where(x < 0, -1, x))
+
+
+def _modulus(a: Tensor, b: Tensor) -> Tensor:
+    """Of magnitudes, exactly: each round takes off the largest `b * 2**n` that fits."""
+    facts = np.finfo(a.dtype)
+    whole, fraction = I64 if a.dtype == F64 else I32, 2**facts.nmant - 1
+
+    def lift(x: Tensor) -> Tensor:
+        """The factor that takes a subnormal number, and half of it, among the normal ones."""
+        return where(x < 4 * float(facts.tiny), constant(2.0 ** (facts.nmant + 2), x.dtype), 1)
+
+    def round_(_: Size, state: Sequence[Tensor]) -> tuple[Truth, list[Tensor]]:
+        (rest,) = state
+        exponent = op(aten.view_dtype, rest * lift(rest), whole) & ~fraction
+        multiple = op(aten.view_dtype, exponent | digits, a.dtype)
+        multiple = where(multiple > rest * lift(rest), multiple * 0.5, multiple) / lift(rest)
+        rest = where(rest >= b, rest - multiple, rest)
+        return (rest >= b).max(range(rest.rank)).truth(), [rest]
+
+    is_defined = (a < math.inf) & (b > 0)
+    b = where(b > 0, b, 1)
+    digits = op(aten.view_dtype, b * lift(b), whole) & fraction
+    rounds = facts.maxexp - facts.minexp + facts.nmant
+    return where(is_defined, loop(rounds, True, [where(is_defined, a, 0)], round_)[0], math.nan)
+
+
+@DECOMPOSITIONS.on(aten.remainder)
+def _remainder(remainder: Binary[Tensor], result: Tensor) -> Tensor:
+    a, b = remainder.input.widen(), remainder.other.widen()
+    if not dtypes.is_float(a.dtype):
+        rest = a.fmod(b)
+        return where(rest.ne(0) & ((rest < 0) ^ (b < 0)), rest + b, rest).to(result.dtype)
+    rest = _modulus(a.abs(), b.abs())
+    rest = where(rest.ne(0) & ((a < 0) ^ (b < 0)), b.abs() - rest, rest)
+    return where(b < 0, -rest, rest).to(result.dtype)
 
 
 @DECOMPOSITIONS.on(aten.fmod)

@@ -16,8 +16,7 @@ from onnx_lower.lowering.ir.functions import where
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS
 from onnx_lower.lowering.passes.decompositions.functions import signed_power
-from onnx_lower.lowering.targets.torch_mlir.table import (
-    FORMS,
+from onnx_lower.lowering.targets.forms import (
     again,
     in_float32,
     in_pieces,
@@ -25,6 +24,7 @@ from onnx_lower.lowering.targets.torch_mlir.table import (
     legal,
     op_of,
 )
+from onnx_lower.lowering.targets.torch_mlir.table import FORMS
 
 _SIGN_BIT = -(2**63)
 _SMALL_ANGLE = 64

@@ -12,8 +12,8 @@ from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.context import results_of
 from onnx_lower.lowering.ir.graph import LOOP, Block, Graph, Node, Opaque, values_used_by
 from onnx_lower.lowering.ir.tensor import constant
+from onnx_lower.lowering.targets.forms import LEGAL, legal
 from onnx_lower.lowering.targets.joins import isolate_joined_values
-from onnx_lower.lowering.targets.torch_mlir.table import LEGAL, legal
 
 
 def _as_while_loop(loop: Node, builder: Builder) -> None:

@@ -24,14 +24,14 @@ from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS
 from onnx_lower.lowering.passes.decompositions.matrices import untransposed
 from onnx_lower.lowering.passes.decompositions.ordering import ordering_keys
 from onnx_lower.lowering.passes.simplify import same_shape
-from onnx_lower.lowering.targets.torch_mlir.table import (
-    FORMS,
+from onnx_lower.lowering.targets.forms import (
     again,
     in_float32,
     is_narrow_float,
     legal,
     op_of,
 )
+from onnx_lower.lowering.targets.torch_mlir.table import FORMS
 
 _LONG_SUM = 1 << 16  # terms that may be added one after the other in float32
 
@@ -139,8 +139,8 @@ def _matmul(product: Binary[Tensor], _: Tensor) -> Tensor | None:
 
 
 @FORMS.on(aten.convolution)
-def _convolution(conv: Convolution[Tensor], _: Tensor) -> Tensor | None:
+def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor | None:
     """torch-mlir fails on a transposed one with one channel to a group."""
     w = conv.weight
     is_depthwise = conv.groups > 1 and same(w.shape[0], conv.groups)
-    return untransposed(conv) if conv.transposed and is_depthwise else None
+    return untransposed(conv, result.shape) if conv.transposed and is_depthwise else None

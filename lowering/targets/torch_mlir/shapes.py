@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx_lower.dialects.dtypes import I64
-from onnx_lower.dialects.sizes import Size, Term, product, same, select
+from onnx_lower.dialects.sizes import Size, Term, same
 from onnx_lower.dialects.torch.operands import Index, Reshape, Vector
-from onnx_lower.dialects.torch.record import Shape, aligned, replaced
+from onnx_lower.dialects.torch.record import Shape, aligned
 from onnx_lower.lowering.ir import aten
-from onnx_lower.lowering.ir.context import current, op
+from onnx_lower.lowering.ir.context import op
 from onnx_lower.lowering.ir.functions import flat_positions
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.simplify import same_shape
+from onnx_lower.lowering.targets.shapes import stretched, view_groups
 from onnx_lower.lowering.targets.torch_mlir.table import FORMS
 
 _UNCHANGED = -1  # as a size to broadcast to
@@ -20,31 +21,6 @@ _UNCHANGED = -1  # as a size to broadcast to
 
 def _is_static(shape: Sequence[Size]) -> bool:
     return all(isinstance(size, int) for size in shape)
-
-
-def _groups(source: Shape, target: Shape) -> list[tuple[Shape, Shape]]:
-    """Cuts two shapes of one element count into the shortest runs with equal products."""
-    groups = []
-    while source and target:
-        cuts = (
-            (m, total - m)
-            for total in range(2, len(source) + len(target) + 1)
-            for m in range(max(1, total - len(target)), min(len(source), total - 1) + 1)
-            if same_shape([product(source[:m])], [product(target[: total - m])])
-        )
-        m, n = next(cuts, (len(source), len(target)))
-        groups.append((source[:m], target[:n]))
-        source, target = source[m:], target[n:]
-    if source or target:
-        before, after = groups.pop() if groups else ((), ())
-        groups.append((before + source, after + target))
-    # The last runs need not be equal if an earlier one can be empty, so that one joins them.
-    while len(groups) > 1 and not same_shape(*([product(run)] for run in groups[-1])):
-        if current().knows(product(size for run, _ in groups[:-1] for size in run) != 0):
-            break
-        (a, b), (c, d) = groups[-2:]
-        groups[-2:] = [(a + c, b + d)]
-    return groups
 
 
 def _unflattened(x: Tensor, axis: int, sizes: Shape) -> Tensor:
@@ -62,7 +38,7 @@ def _view(view: Reshape[Tensor], _: Tensor) -> Tensor | None:
     x, sizes = view
     if (_is_static(x.shape) and _is_static(sizes)) or any(same(size, -1) for size in sizes):
         return None
-    groups = _groups(x.shape, sizes)
+    groups = view_groups(x.shape, sizes)
     if all(_is_static(a + b) or len(a) == len(b) == 1 for a, b in groups):
         return None
     if not x.rank or not sizes:
@@ -77,23 +53,13 @@ def _view(view: Reshape[Tensor], _: Tensor) -> Tensor | None:
 
 
 @FORMS.on(aten.broadcast_to)
-def _broadcast_to(broadcast: Reshape[Tensor], _: Tensor) -> Tensor | None:
+def _broadcast_to(broadcast: Reshape[Tensor], result: Tensor) -> Tensor | None:
     """IREE assumes that an unknown size never stretches, so only a new unit axis ever does."""
     x, sizes = broadcast
     targets = sizes[len(sizes) - x.rank :]
-    unknown = [
-        axis
-        for axis, (size, target) in enumerate(zip(x.shape, targets))
-        if isinstance(size, Term) and not same(target, _UNCHANGED)
-    ]
-    if not unknown:
+    if all(isinstance(own, int) or same(new, _UNCHANGED) for own, new in zip(x.shape, targets)):
         return None
-    for axis in unknown:
-        size = x.shape[axis]
-        if not same_shape([size], [targets[axis]]):
-            copies = replaced(x.shape, axis, size, select(size == 1, targets[axis], 1))
-            repeated = op(aten.broadcast_to, op(aten.unsqueeze, x, axis + 1), copies)
-            x = op(aten.flatten, repeated, axis, axis + 1)
+    x = stretched(x, result.shape)
     own = aligned(x.shape, len(sizes))
     rest = [new if same(old, 1) else old for old, new in zip(own, sizes)]
     if same_shape(rest, x.shape):

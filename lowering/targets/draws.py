@@ -1,0 +1,64 @@
+"""Random numbers for a function that has no state: a hash of the seed and of the element's place.
+
+So every call gives the same draws. They differ from node to node, and from turn to turn of a loop.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+
+from onnx_lower.dialects.dtypes import F64, I32, I64
+from onnx_lower.dialects.plain_attributes import values_of
+from onnx_lower.dialects.sizes import product
+from onnx_lower.dialects.torch.operands import Random
+from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.context import current
+from onnx_lower.lowering.ir.functions import arange
+from onnx_lower.lowering.ir.graph import SEED
+from onnx_lower.lowering.ir.rules import Rewrites
+from onnx_lower.lowering.ir.tensor import Tensor, constant
+
+DRAWS = Rewrites()
+
+# MurmurHash3's finalizer: a shift, then a factor.
+_ROUNDS = (16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32), (16, 1)
+
+
+def _high_bits(x: Tensor, count: int) -> Tensor:
+    bits: Tensor = (x >> 32 - count) & (2**count - 1)
+    return bits
+
+
+def _mixed(x: Tensor) -> Tensor:
+    for shift, factor in _ROUNDS:
+        x = (x ^ _high_bits(x, 32 - shift)) * factor
+    return x
+
+
+def _bits(draw: Random, result: Tensor, stream: str) -> Tensor:
+    builder, node = current(), result.node
+    assert node is not None
+    seed = values_of(node.attributes or {}).get(SEED, node.origin or builder.graph.symbol_count)
+    key = constant(zlib.crc32(f"{seed!r} {stream}".encode()) >> 1, I32)
+    for block in builder.open_blocks:
+        for turn in block.args[:1]:
+            key = _mixed(key + constant(builder.usable(turn, counts=True), I64).to(I32))
+    return _mixed(_mixed(arange(product(draw.size), I32) ^ key) + key).view(*draw.size)
+
+
+def _uniform(draw: Random, result: Tensor, stream: str = "") -> Tensor:
+    x: Tensor = _high_bits(_bits(draw, result, stream), 24).to(draw.dtype) * 2.0**-24
+    if draw.dtype == F64:
+        x += _high_bits(_bits(draw, result, f"{stream} rest"), 29).to(F64) * 2.0**-53
+    return x
+
+
+DRAWS.on(aten.rand)(_uniform)
+
+
+@DRAWS.on(aten.randn)
+def _normal(draw: Random, result: Tensor) -> Tensor:
+    """Box and Muller's transform."""
+    radius: Tensor = ((1 - _uniform(draw, result, "radius")).log() * -2).sqrt()
+    return radius * (_uniform(draw, result, "angle") * (2 * math.pi)).cos()

@@ -1,0 +1,46 @@
+"""linalg on tensors, with only upstream dialects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnx_lower.dialects.dtypes import BOOL
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.rewriting import rewrite
+from onnx_lower.lowering.passes.simplify import RULES
+from onnx_lower.lowering.targets.checks import add_checks
+from onnx_lower.lowering.targets.constants import PACKED_TYPES, store_as_bytes
+from onnx_lower.lowering.targets.linalg.forms import decompose_for_linalg, stretch_unknown_sizes
+from onnx_lower.lowering.targets.linalg.writer import WRITTEN_OPS, LinalgWriter
+from onnx_lower.lowering.targets.refusal import not_numbers, refuse_ops, refuse_values
+from onnx_lower.lowering.targets.sequences import is_ranked_sequence, store_sequences
+from onnx_lower.lowering.torch_to_loops.fusion import fuse
+from onnx_lower.lowering.torch_to_loops.products import PRODUCTS
+
+WRITER = LinalgWriter
+
+
+def _take_apart(graph: Graph) -> None:
+    ends = {*graph.body.args, *graph.body.results}
+    refuse_values(
+        graph,
+        "linalg",
+        lambda x: None if is_ranked_sequence(x) and x not in ends else not_numbers(x),
+    )
+    add_checks(graph)
+    store_sequences(graph)
+    decompose_for_linalg(graph)
+
+
+def _to_loops(graph: Graph) -> None:
+    rewrite(graph, PRODUCTS, RULES, expands=True)
+    stretch_unknown_sizes(graph)
+    store_as_bytes(graph, {BOOL, *PACKED_TYPES})
+    fuse(graph)
+    refuse_ops(graph, "linalg", WRITTEN_OPS)
+
+
+STAGES: dict[str, Callable[[Graph], None]] = {
+    "decompose-for-linalg": _take_apart,
+    "convert-torch-to-loops": _to_loops,
+}
