@@ -41,10 +41,9 @@ PASSES: dict[str, Callable[[Graph], bool]] = {
     "legalize-for-torch-mlir": legalize_for_torch_mlir,
 }
 
-# What follows the conversion.
+# What follows the conversion. A target gets the first list, and then the stages in its package.
 FOR_ENGINES = ["fold-batch-norm", "recognise-whole-ops"]
 FOR_TORCH_TEXT = [*FOR_ENGINES, "decompose-norms", "legalize-for-torch-mlir"]
-FOR_TARGETS = ["fold-batch-norm"]  # then come the stages in the target's package
 
 # Called with the name of each pass that has run, and its result.
 Observer: TypeAlias = Callable[[str, Graph], None]
@@ -97,7 +96,7 @@ def emitted(
         from onnx_lower.lowering.ir.reading import read_program
 
         return for_target(with_explicit_broadcasts(read_program(module, RULES)), emit, observe)
-    return for_target(lowered(module, FOR_TARGETS, observe), emit, observe)
+    return for_target(lowered(module, FOR_ENGINES, observe), emit, observe)
 
 
 @contextmanager

@@ -16,9 +16,11 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Region
 
+from onnx_lower.dialects.builtin_tensors import torch_type
+from onnx_lower.dialects.dtypes import unsigned
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.names import text_attribute, text_of
-from onnx_lower.dialects.types import TorchType, as_written, innermost, with_shape
+from onnx_lower.dialects.types import TorchType, as_written, innermost, tensor_type, with_shape
 
 FORMAT_VERSION = 1
 DROPPED_INPUTS = "onnx.dropped_inputs"  # on the module: inputs that a cut model no longer needs
@@ -125,11 +127,29 @@ def _entries(
     return (given + [{}] * count)[:count]
 
 
+def _as_torch_type(of: Attribute, entry: Mapping[str, Attribute]) -> Attribute:
+    """One of MLIR's own tensors gets the sign that the signature records."""
+    like = torch_type(of)
+    if like is None:
+        return of
+    return tensor_type(like.shape, unsigned(like.dtype)) if UNSIGNED in entry else like
+
+
+def result_types(function: FuncOp) -> list[Attribute]:
+    types = function.function_type.outputs.data
+    return list(map(_as_torch_type, types, _entries(function.res_attrs, len(types))))
+
+
+def has_builtin_tensors(function: FuncOp) -> bool:
+    signature = function.function_type
+    return any(torch_type(of) is not None for of in (*signature.inputs, *signature.outputs))
+
+
 def inputs_of(function: FuncOp, only_tensors: bool = True) -> list[Input]:
     inputs = []
     entries = _entries(function.arg_attrs, len(function.args))
     for index, (argument, entry) in enumerate(zip(function.args, entries)):
-        declared: Any = argument.type
+        declared: Any = _as_torch_type(argument.type, entry) if only_tensors else argument.type
         element, dims = entry.get(_ELEMENT), entry.get(_DIMS)
         if only_tensors and not getattr(declared, "holds_tensors", False):
             raise Error(f"an input of type {declared} is not a tensor, a sequence or an optional")

@@ -6,14 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from xdsl.ir import Operation
 
 from onnx_lower.data.feeds import checked_feeds
+from onnx_lower.dialects.builtin_tensors import literal_of
 from onnx_lower.dialects.errors import Error, LoweringError, quoted
 from onnx_lower.dialects.onnx.inputs import defaulted_inputs, with_inputs
 from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.dialects.signature import (
     Input,
     dropped_inputs,
+    has_builtin_tensors,
     inputs_of,
     main_function,
     output_names,
@@ -35,6 +38,11 @@ from onnx_lower.running.source import Source
 Engine: TypeAlias = Literal["native", "interpreter"]
 
 _REMEMBERED_CALLS = 256
+
+
+def _is_elided(op: Operation) -> bool:
+    literal = op.literal if isinstance(op, LiteralOp) else literal_of(op.properties.get("value"))
+    return literal is not None and literal.array is None
 
 
 class _Variation(NamedTuple):
@@ -166,10 +174,16 @@ class Program:
     def _graph(self, variation: _Variation) -> Graph:
         module = self._source.module()
         if not self._relowers:
-            if any(isinstance(op, LiteralOp) and op.literal.array is None for op in module.walk()):
+            if any(map(_is_elided, module.walk())):
                 raise Error(
                     "the IR's weights were elided, so it cannot run; lower it with --weights inline"
                 )
+            if has_builtin_tensors(main_function(module)):
+                from onnx_lower.lowering.linalg_to_torch import read_linalg
+
+                graph = read_linalg(module)
+                recognise_whole_ops(graph)
+                return graph
             if self._engine == "interpreter":  # it runs the ops as they are written
                 return read_program(module)
             graph = read_program(module, RULES)

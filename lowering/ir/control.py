@@ -114,7 +114,8 @@ def loop(
     while True:
         with builder.region(Block()) as block:
             block.args = tuple(builder.value(like) for like in (INT, *carried))
-            again, results = body(builder.usable(block.args[0], counts=True), block.args[1:])
+            number, *values = (builder.usable(x, counts=x is block.args[0]) for x in block.args)
+            again, results = body(number, values)
             block.results = (again, *results)
         if len(results) != len(carried):
             raise Invalid(f"the body gives {len(results)} carried values, not {len(carried)}")

@@ -187,6 +187,8 @@ def _prune(block: Block, live: set[Value]) -> None:
         if not live.isdisjoint(node.results) or _has_effect(node):
             kept.append(node)
             live.update(values_in(node.args))
+            for result in node.results:  # a later pass may need its sizes
+                live.update(values_in(getattr(result, "shape", ())))
             for inner in node.blocks:
                 _prune(inner, live)
     block.nodes = kept[::-1]

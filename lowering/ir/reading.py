@@ -64,11 +64,13 @@ def outer_values(op: ir.Operation) -> list[ir.SSAValue]:
 
 def append_foreign(builder: Builder, op: ir.Operation, values: dict[ir.SSAValue, Any]) -> Any:
     sources = outer_values(op)
+    if not all(map(values.__contains__, sources)):
+        raise Invalid("an operand is used before it is defined")
     operands = Foreign(op, sources, tuple(values[source] for source in sources))
     return builder.append(Node(FOREIGN, operands, builder.origin), op.result_types)
 
 
-class _Reader:
+class Reader:
     """With `to_run`, it inlines calls, drops foreign attributes and refuses foreign ops."""
 
     def __init__(self, builder: Builder, to_run: bool) -> None:
@@ -79,22 +81,26 @@ class _Reader:
 
     def block(self, block: ir.Block, args: Sequence[object]) -> tuple[Any, ...]:
         self.values.update(zip(block.args, args))
+        outer = self.builder.origin
         for op in block.ops:
-            origin = self.builder.origin = Origin.of(op.location)
-            try:
-                if op.next_op is None:
-                    return tuple([self.values[operand] for operand in op._operands])
-                self.values.update(zip(op.results, self.op(op)))
-            except _BadOp:
-                raise
-            except (Error, KeyError) as error:
-                cause = (
-                    error if isinstance(error, Error) else "an operand is used before it is defined"
-                )
-                raise _BadOp(
-                    f"{_name_of(op)}{f' of {origin}' if origin else ''}: {cause}"
-                ) from None
+            self.read(op, outer if self.to_run else None)
+            if op.next_op is None:
+                self.builder.origin = outer
+                return tuple([self.values[operand] for operand in op._operands])
         raise Invalid("a block is empty")
+
+    def read(self, op: ir.Operation, outer: Origin | None) -> None:
+        """An op without a location has the origin `outer`."""
+        origin = self.builder.origin = Origin.of(op.location) or outer
+        try:
+            if not all(map(self.values.__contains__, op._operands)):
+                raise Invalid("an operand is used before it is defined")
+            if op.next_op is not None:
+                self.values.update(zip(op.results, self.op(op)))
+        except _BadOp:
+            raise
+        except Error as error:
+            raise _BadOp(f"{_name_of(op)}{f' of {origin}' if origin else ''}: {error}") from None
 
     def fill(self, block: Block, source: ir.Block, args: Sequence[object]) -> None:
         block.results = self.block(source, args)
@@ -211,7 +217,7 @@ def _read(function: FuncOp, graph: Graph, rules: Rules | None, to_run: bool) -> 
     with Builder(graph, rules, folds=rules is not None) as builder:
         builder.keeps_tagged_ops = True
         args = list(map(builder.usable, builder.declare_inputs()))
-        _Reader(builder, to_run).fill(graph.body, function.body.block, args)
+        Reader(builder, to_run).fill(graph.body, function.body.block, args)
     graph.prune()
     return graph
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported
 from onnx_lower.lowering.ir import aten
@@ -35,6 +35,26 @@ def rewrite(
     if changed:
         graph.prune()
     return changed
+
+
+def rewrite_regions(graph: Graph, change: Callable[[Node, Builder], bool]) -> bool:
+    """Lets `change` alter each loop and branch, inner ones first, and build ops before it."""
+
+    def visit(block: Block) -> bool:
+        nodes, block.nodes = block.nodes, []
+        changed = False
+        for node in nodes:
+            for inner in node.blocks:
+                with builder.region(inner):
+                    changed |= visit(inner)
+            if node.blocks:
+                builder.origin = node.origin
+                changed |= change(node, builder)
+            block.nodes.append(node)
+        return changed
+
+    with Builder(graph, folds=False) as builder:
+        return visit(graph.body)
 
 
 class _Rewriter:

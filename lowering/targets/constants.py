@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, U8, Array, DType
-from onnx_lower.dialects.literals import Literal
+from onnx_lower.dialects.literals import SMALL, Literal
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.functions import arange
@@ -44,17 +44,16 @@ def _unpacked(x: Tensor, literal: Literal, builder: Builder) -> Tensor:
     return (spread.flatten().narrow(0, 0, count) if last % each else spread).view(*x.shape)
 
 
+def _needs_bytes(x: Tensor) -> bool:
+    return x.value is None or x.value.size > (SMALL if x.dtype == BOOL else 1)
+
+
 def store_as_bytes(graph: Graph, types: Container[DType]) -> bool:
     used = [x for node in graph.body.nodes for x in values_used_by(node)]
     nodes, graph.body.nodes = graph.body.nodes, []
     with Builder(graph, folds=False) as builder:
         for x in dict.fromkeys([*used, *values_in(graph.body.results)]):
-            if (
-                x.node
-                and x.node.op is LITERAL
-                and x.dtype in types
-                and x.node.args.literal.is_weight
-            ):
+            if x.node and x.node.op is LITERAL and x.dtype in types and _needs_bytes(x):
                 builder.origin = x.node.origin
                 wide, cast = _unpacked(x, x.node.args.literal, builder), aten.to_dtype
                 if dtypes.is_float(x.dtype):

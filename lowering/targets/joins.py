@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Sequence
 
 from onnx_lower.dialects.dtypes import BOOL, I64, STRING
+from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.context import require
 from onnx_lower.lowering.ir.functions import where
@@ -36,6 +37,12 @@ def _isolated(x: object, builder: Builder) -> object:
     return copy
 
 
+def _is_updated_in_place(argument: object, result: object) -> bool:
+    """Then it has one offset throughout, and a copy in each turn would take quadratic time."""
+    update = result.made_by(aten.slice_scatter) if isinstance(result, Tensor) else None
+    return update is not None and update.input is argument
+
+
 def isolate_joined_values(node: Node, builder: Builder) -> bool:
     """For a loop or a branch that is about to be added to the builder's block."""
     before: Sequence[object] = [node.args, *(block.results for block in node.blocks)]
@@ -43,5 +50,8 @@ def isolate_joined_values(node: Node, builder: Builder) -> bool:
         node.args = tuple(_isolated(x, builder) for x in node.args)
     for block in node.blocks:
         with builder.region(block):
-            block.results = tuple(_isolated(x, builder) for x in block.results)
+            block.results = tuple(
+                y if _is_updated_in_place(x, y) else _isolated(y, builder)
+                for x, y in itertools.zip_longest(block.args, block.results)
+            )
     return before != [node.args, *(block.results for block in node.blocks)]

@@ -29,6 +29,7 @@ def _contraction(
     wide = dtypes.working(a.dtype)
     term = Apply(aten.mul, wide, (converted(a, wide), converted(b, wide)))
     initial = converted(initial or number(0, wide), wide)
+    name *= a.dtype == wide  # xDSL's named ops have one float type throughout
     return computed_by(Nest(tuple(sizes), term, tuple(range(rank)), aten.add, initial, name))
 
 
@@ -44,8 +45,7 @@ def _matmul(matmul: Binary[Tensor], result: Tensor) -> Tensor:
     rows, columns = outer[len(batch) :][: a.rank > 1], outer[::-1][: b.rank > 1]
     left = Load(a, (*broadcast_indices(a.shape[:-2], batch), *rows, inner))
     right = Load(b, (*broadcast_indices(b.shape[:-2], batch), inner, *columns))
-    # xDSL's matmul has one type throughout.
-    is_named = a.rank == b.rank == 2 and a.dtype == dtypes.working(a.dtype)
+    is_named = a.rank == b.rank == 2
     y = _contraction((*shape, a.shape[-1]), len(shape), left, right, "matmul" * is_named)
     return y.view(*result.shape).to(result.dtype)
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from onnx_lower.dialects.dtypes import BOOL
 from onnx_lower.lowering.ir.graph import Graph
-from onnx_lower.lowering.ir.rewriting import rewrite
+from onnx_lower.lowering.ir.rewriting import rewrite, rewrite_regions
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.checks import add_checks
 from onnx_lower.lowering.targets.constants import PACKED_TYPES, store_as_bytes
+from onnx_lower.lowering.targets.joins import isolate_joined_values
 from onnx_lower.lowering.targets.linalg.forms import decompose_for_linalg, stretch_unknown_sizes
 from onnx_lower.lowering.targets.linalg.writer import WRITTEN_OPS, LinalgWriter
 from onnx_lower.lowering.targets.refusal import not_numbers, refuse_ops, refuse_values
@@ -36,6 +37,7 @@ def _to_loops(graph: Graph) -> None:
     rewrite(graph, PRODUCTS, RULES, expands=True)
     stretch_unknown_sizes(graph)
     store_as_bytes(graph, {BOOL, *PACKED_TYPES})
+    rewrite_regions(graph, isolate_joined_values)
     fuse(graph)
     refuse_ops(graph, "linalg", WRITTEN_OPS)
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.torch.operands import Binary, Reshape
+from onnx_lower.dialects.dtypes import F16, F32, F64, I32
+from onnx_lower.dialects.torch.operands import Binary, Conversion, Reshape, Unary
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.context import op
+from onnx_lower.lowering.ir.functions import where
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.ir.rules import Rewrites
@@ -15,21 +21,56 @@ from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.draws import DRAWS
 from onnx_lower.lowering.targets.forms import LEGAL, again, in_float32, in_pieces, legal
+from onnx_lower.lowering.targets.functions import FUNCTIONS, float_power
 from onnx_lower.lowering.targets.linalg.arithmetic import SPELLINGS
 from onnx_lower.lowering.targets.shapes import stretched
 
-FORMS = Rewrites(DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS}) | DRAWS)
+_MAX_MULTIPLIED = 4  # the largest power that is written as products
+
+FORMS = Rewrites(
+    DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS}) | DRAWS | FUNCTIONS
+)
 
 
 @FORMS.on(aten.pow)
 def _power(power: Binary[Tensor], result: Tensor) -> Tensor | None:
-    return None if dtypes.is_float(result.dtype) else in_pieces(power, result)
+    x, y = power
+    if not dtypes.is_float(result.dtype):
+        return in_pieces(power, result)
+    if y.scalar() in range(1, _MAX_MULTIPLIED + 1) and y.rank <= x.rank:
+        return reduce(Tensor.__mul__, [x.widen()] * int(y.scalar())).to(result.dtype)
+    return float_power(power, result)
+
+
+@FORMS.on(aten.tanh)
+def _tanh(tanh: Unary[Tensor], result: Tensor) -> Tensor:
+    """MLIR's expansion of it cancels near 0."""
+    x = tanh.input.widen()
+    square, small = x * x, np.finfo(x.dtype).eps ** 0.5
+    return where(square < float(small), x - x * square * (1 / 3), legal(aten.tanh, x)).to(
+        result.dtype
+    )
 
 
 @FORMS.on(aten.fmod)
 def _fmod(fmod: Binary[Tensor], result: Tensor) -> Tensor | None:
     """xDSL has no `arith.remf`."""
     return in_pieces(fmod, result) if dtypes.is_float(result.dtype) else None
+
+
+# MLIR's own lowerings of these add or subtract the 1 as written.
+FORMS.update(DECOMPOSITIONS.only({aten.expm1, aten.log1p}))
+
+
+@FORMS.on(aten.to_dtype)
+def _narrowing(conversion: Conversion[Tensor], _: Tensor) -> Tensor | None:
+    """Back ends lack this cast, or round twice. Through an odd float32, that does no harm."""
+    x, dtype = conversion
+    if (x.dtype, dtype) != (F64, F16):
+        return None
+    near = x.to(F32)
+    towards_zero = op(aten.view_dtype, near, I32) - (near.to(F64).abs() > x.abs()).to(I32)
+    return op(aten.view_dtype, towards_zero | near.to(F64).ne(x).to(I32), F32).to(F16)
 
 
 def _reduction(reduction: Any, result: Tensor) -> Tensor | None:

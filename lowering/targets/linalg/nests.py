@@ -185,7 +185,9 @@ class NestWriter(TensorWriter):
             return Typed(self._named(nest, start, attributes), start.type)
         if not attributes and (order := self._permutation(nest)):
             assert isinstance(nest.value, Load)
-            source = _listed([self.typed(nest.value.source)])
+            before = tuple([like.static_shape[order.index(axis)] for axis in range(like.rank)])
+            x = self.cast(self.typed(nest.value.source), self.tensor_type(before, like.dtype))
+            source = _listed([x])
             text = f"linalg.transpose ins{source} outs{_listed([start])} permutation = {order}"
             return Typed(self.emit(text), start.type)
         return Typed(self._generic(nest, start, attributes), start.type)

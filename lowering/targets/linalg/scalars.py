@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import BOOL, F16, F32, F64, I32, I64, U64, DType
+from onnx_lower.dialects.dtypes import BOOL, F16, F32, I32, I64, U64, DType
 from onnx_lower.dialects.sizes import Call, Condition, Size, Symbol, Term, Truth, bounds
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.dialects.types import BOOLEAN
@@ -134,7 +134,7 @@ class ScalarWriter(TextWriter):
         via = None
         if old == "f" and new != "f" and target not in (I32, I64, U64):
             via = I32 if dtypes.bits(target) < 32 else I64  # from which it wraps, as in C
-        elif F32 not in (source, target) and (source, target) != (F64, F16):
+        elif F32 not in (source, target):
             is_narrow = any(dtypes.is_float(t) and t.itemsize < 4 for t in (source, target))
             via = F32 if is_narrow else None
         if via is not None:

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from functools import cache
-
-import numpy as np
-
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import F32, F64, I32, I64, U64, Array
+from onnx_lower.dialects.dtypes import F64, I32, I64, U64
 from onnx_lower.dialects.torch.operands import Binary, Conversion, Unary
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.context import op
 from onnx_lower.lowering.ir.functions import where
-from onnx_lower.lowering.ir.tensor import Tensor, constant
-from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS
-from onnx_lower.lowering.passes.decompositions.functions import signed_power
+from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.targets.forms import (
     again,
     in_float32,
@@ -24,17 +17,12 @@ from onnx_lower.lowering.targets.forms import (
     legal,
     op_of,
 )
+from onnx_lower.lowering.targets.functions import FUNCTIONS, SMALL_EXPONENT, float_power
 from onnx_lower.lowering.targets.torch_mlir.table import FORMS
 
 _SIGN_BIT = -(2**63)
-_SMALL_ANGLE = 64
-_BOUNDED = (aten.sin, aten.cos, aten.tanh, aten.sigmoid, aten.erf, aten.atan)
-_SMALL_EXPONENT = 1024
 
-# torch-mlir's own formulas for these cancel near 0 or overflow early.
-FORMS.update(
-    DECOMPOSITIONS.only({aten.sinh, aten.cosh, aten.asinh, aten.acosh, aten.atanh, aten.tan})
-)
+FORMS.update(FUNCTIONS)
 FORMS.update(dict.fromkeys([aten.asin, aten.acos, aten.gelu], in_float32))
 
 
@@ -42,42 +30,6 @@ FORMS.update(dict.fromkeys([aten.asin, aten.acos, aten.gelu], in_float32))
 def _near_zero(unary: Unary[Tensor], result: Tensor) -> Tensor | None:
     """In float64, IREE adds or subtracts the 1 as written."""
     return in_pieces(unary, result) if result.dtype == F64 else None
-
-
-@cache
-def _turns_per_unit() -> Array:
-    """By a float32's exponent: the fraction of a turn in its last place, in units of 2**-64."""
-    one = 1 << 256
-
-    def arccot(n: int) -> int:
-        return sum((-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(60))
-
-    turn = 8 * (4 * arccot(5) - arccot(239))  # Machin's formula, times `one`
-    fractions = [(one << exponent + 64 >> 150) // turn % 2**64 for exponent in range(256)]
-    return np.array(fractions, U64).view(I64)
-
-
-def within_a_turn(x: Tensor) -> Tensor:
-    """The same angles, which are float32 and not negative.
-
-    Whole turns overflow out of a fixed-point product.
-    """
-    bits = op(aten.view_dtype, x, I32).to(I64)
-    significand, exponent = (bits & 0x7FFFFF) | 0x800000, (bits >> 23) & 255
-    fraction = significand * constant(_turns_per_unit(), I64).take(exponent)
-    angle = (fraction >> 32).to(F32) * (2 * math.pi / 2**32)
-    return where((x > _SMALL_ANGLE) & (x < math.inf), angle, x)
-
-
-@FORMS.on(aten.sin, aten.cos)
-def _sine(unary: Unary[Tensor], result: Tensor) -> Tensor | None:
-    """IREE takes off whole turns in float32, which swamps a large or a tiny negative angle."""
-    if result.dtype != F32:
-        return in_float32(unary, result)
-    x = unary.input
-    is_small = any(map(x.made_by, _BOUNDED))
-    y = legal(op_of(result), x.abs() if is_small else within_a_turn(x.abs()))
-    return where(x < 0, -y, y) if op_of(result) is aten.sin else y
 
 
 def _passes_nan_on(a: Tensor, b: Tensor) -> bool:
@@ -151,14 +103,9 @@ def _power(power: Binary[Tensor], result: Tensor) -> Tensor | None:
     x, y = power
     if not dtypes.is_float(x.dtype):
         return in_pieces(power, result)
-    if is_narrow_float(x):
-        return in_float32(power, result)
     known = y.scalar()
-    if known is None or not 0 < abs(known) <= _SMALL_EXPONENT:
-        return signed_power(x, y, lambda base: legal(aten.pow, base, y))
-    if known.is_integer():
-        return None
-    return legal(aten.pow, where(x.eq(-math.inf), math.inf, x), y)
+    is_plain = known is not None and 0 < abs(known) <= SMALL_EXPONENT and float(known).is_integer()
+    return None if is_plain and not is_narrow_float(x) else float_power(power, result)
 
 
 @FORMS.on(aten.to_dtype)

@@ -10,7 +10,8 @@ from onnx_lower.dialects.types import INT
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.context import results_of
-from onnx_lower.lowering.ir.graph import LOOP, Block, Graph, Node, Opaque, values_used_by
+from onnx_lower.lowering.ir.graph import LOOP, Graph, Node, Opaque, values_used_by
+from onnx_lower.lowering.ir.rewriting import rewrite_regions
 from onnx_lower.lowering.ir.tensor import constant
 from onnx_lower.lowering.targets.forms import LEGAL, legal
 from onnx_lower.lowering.targets.joins import isolate_joined_values
@@ -36,26 +37,17 @@ def _as_while_loop(loop: Node, builder: Builder) -> None:
     loop.args = (SLICE_END, start & unfolded_true, *initial)
 
 
-def _respell(block: Block, builder: Builder) -> bool:
-    nodes, block.nodes = block.nodes, []
-    changed = False
-    for node in nodes:
-        for inner in node.blocks:
-            with builder.region(inner):
-                changed |= _respell(inner, builder)
-        if node.blocks and LEGAL not in (node.attributes or ()):
-            builder.origin = node.origin
-            respelt = isolate_joined_values(node, builder)
-            if node.op is LOOP and not (node.args[1] is True and node.blocks[0].results[0] is True):
-                _as_while_loop(node, builder)
-                respelt = True
-            if respelt:
-                node.attributes = {**(node.attributes or {}), LEGAL: plain(True)}
-                changed = True
-        block.nodes.append(node)
+def _respell(node: Node, builder: Builder) -> bool:
+    if LEGAL in (node.attributes or ()):
+        return False
+    changed = isolate_joined_values(node, builder)
+    if node.op is LOOP and not (node.args[1] is True and node.blocks[0].results[0] is True):
+        _as_while_loop(node, builder)
+        changed = True
+    if changed:
+        node.attributes = {**(node.attributes or {}), LEGAL: plain(True)}
     return changed
 
 
 def respell_control_flow(graph: Graph) -> bool:
-    with Builder(graph, folds=False) as builder:
-        return _respell(graph.body, builder)
+    return rewrite_regions(graph, _respell)
