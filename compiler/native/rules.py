@@ -4,41 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I64, DType
-from onnx_lower.dialects.sizes import Size, select
-from onnx_lower.dialects.torch import OPS
-from onnx_lower.dialects.torch.movement import pad_pairs, slice_bound
+from onnx_lower.dialects.torch.elementwise import ELEMENTWISE
+from onnx_lower.dialects.torch.movement import pad_pairs
 from onnx_lower.dialects.torch.operands import (
-    Arange,
     Attention,
     AveragePool,
     Binary,
     Cat,
-    Conversion,
     Convolution,
-    Full,
-    Gather,
     Gelu,
-    Index,
     LayerNorm,
     MaxPool,
-    OnAxes,
     OnAxis,
     Pad,
-    Reduction,
     Reshape,
-    Slice,
-    Sum,
 )
 from onnx_lower.dialects.torch.record import AnyOp, Shape, TorchOp, replaced
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Node, values_in
 from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.lowering.torch_to_loops import NESTS
 from onnx_lower.native.kernels import convolutions, matrices, reductions
 from onnx_lower.native.kernels.attention import attention
 from onnx_lower.native.kernels.normalizing import normalize
@@ -50,7 +41,8 @@ from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Schedule
 from onnx_lower.native.schedule.exactness import Scrutiny
 from onnx_lower.native.schedule.joining import concatenated, padded
-from onnx_lower.native.schedule.lazy import Lazy, combined
+from onnx_lower.native.schedule.lazy import Lazy
+from onnx_lower.native.schedule.nests import Body
 
 
 @dataclass
@@ -115,38 +107,64 @@ def _in_float32(operands: Sequence[Any]) -> bool:
     return bool(dtypes.working(operands[0].dtype) == F32)
 
 
-def _is_number(x: Lazy) -> bool:
-    value = storing.constant_value(x)
-    return value is not None and value.size == 1 and value.item() == value.item()
+# The ops that have no kernel of their own are generated from their loop form.
 
 
-# Elementwise.
+def _mapped(op: AnyOp, operands: Any, site: Site) -> Lazy:
+    return Body(site.schedule, site.shape, site.destination).whole(NESTS[op](operands, site).value)
 
 
-def _elementwise(op: AnyOp, operands: Sequence[Lazy], site: Site) -> Lazy:
-    bounded: dict[AnyOp, Own] = {aten.maximum: Own.AT_LEAST, aten.minimum: Own.AT_MOST}
-    if op in bounded and dtypes.is_float(site.dtype) and any(map(_is_number, operands)):
-        return site.apply(bounded[op], *sorted(operands, key=_is_number))
-    return site.apply(op, *operands)
+def _from_loops(*ops: AnyOp, **traits: Any) -> None:
+    for op in ops:
+        _rule(op, **traits)(partial(_mapped, op))
 
 
 def _has_instruction(op: AnyOp, operands: Sequence[Tensor]) -> bool:
     return instruction(op, operands[-1].dtype) is not None
 
 
-for _op in OPS.values():
+for _op in ELEMENTWISE:
     if instruction(_op, F32):
-        _rule(_op, accepts=partial(_has_instruction, _op), inlines=True)(partial(_elementwise, _op))
+        _from_loops(_op, accepts=partial(_has_instruction, _op), inlines=True)
+_from_loops(aten.to_dtype, aten.full, aten.arange, inlines=True)
+_from_loops(aten.permute, aten.broadcast_to, aten.flip, computes=False, inlines=True)
+_from_loops(aten.slice, aten.index_select, aten.gather, aten.index, computes=False)
+
+
+def _reduced(op: AnyOp, operands: Any, site: Site) -> Lazy:
+    nest = NESTS[op](operands, site)
+    x = Body(site.schedule, nest.sizes).whole(nest.value)
+    kind, wide = _REDUCTIONS[op], _reduction_type(x.dtype)
+    y = reductions.reduce(
+        site.schedule, kind, storing.converted(x, wide), nest.reduced, None in nest.written
+    )
+    if kind == "sum" or wide == x.dtype or dtypes.is_float(wide):
+        return y
+    assert nest.combine is not None and nest.initial is not None
+    of_nothing = storing.converted(Body(site.schedule, ()).value(nest.initial), wide)
+    return site.apply(nest.combine, y, of_nothing, dtype=wide)
+
+
+def _reduction_type(dtype: DType) -> DType:
+    """The kernels take floats, and signed integers of at least 32 bits."""
+    if dtypes.is_float(dtype) or dtype == I64:
+        return dtypes.working(dtype)
+    return I64 if dtype == dtypes.U32 else dtypes.I32
+
+
+_REDUCTIONS: dict[AnyOp, str] = {aten.sum: "sum", aten.amax: "max", aten.amin: "min"}
+for _op in _REDUCTIONS:
+    _rule(_op, accepts=lambda reduction: reduction.input.dtype != dtypes.U64)(
+        partial(_reduced, _op)
+    )
+
+
+# Functions with code of their own.
 
 
 @_rule(aten.gelu, accepts=_in_float32, inlines=True)
 def _gelu(gelu: Gelu[Lazy], site: Site) -> Lazy:
     return gelu.input.then(Own.GELU_TANH if gelu.approximate == "tanh" else aten.gelu, site.dtype)
-
-
-@_rule(aten.to_dtype, inlines=True)
-def _conversion(conversion: Conversion[Lazy], site: Site) -> Lazy:
-    return storing.converted(conversion.input, conversion.dtype)
 
 
 def _is_small_power(power: Binary[Tensor]) -> bool:
@@ -160,51 +178,13 @@ def _power(power: Binary[Lazy], site: Site) -> Lazy:
     return reduce(partial(site.apply, aten.mul), [power.input] * int(exponent.item()))
 
 
-@_rule(aten.full, inlines=True)
-def _full(full: Full, site: Site) -> Lazy:
-    return storing.expand(site.schedule, storing.scalar(full.fill_value, full.dtype), site.shape)
-
-
-@_rule(aten.arange, inlines=True)
-def _arange(arange: Arange, site: Site) -> Lazy:
-    numbers = Lazy.reading(None, I64, site.shape, [arange.step], arange.start)
-    return storing.converted(numbers, arange.dtype)
-
-
-# Movement.
+# Views and joins.
 
 
 @_rule(aten.view, computes=False, inlines=True)
 @_rule(aten.static_cast, computes=False, inlines=True)
 def _view(view: Reshape[Lazy], site: Site) -> Lazy:
     return storing.view(site.schedule, view.input, *site.shape)
-
-
-@_rule(aten.permute, computes=False, inlines=True)
-def _permute(permute: OnAxes[Lazy], site: Site) -> Lazy:
-    return permute.input.permute(permute.dims)
-
-
-@_rule(aten.broadcast_to, computes=False, inlines=True)
-def _broadcast(broadcast: Reshape[Lazy], site: Site) -> Lazy:
-    return storing.expand(site.schedule, broadcast.input, site.shape)
-
-
-@_rule(aten.slice, computes=False)
-def _slice(part: Slice[Lazy], site: Site) -> Lazy:
-    axis, size = part.dim % len(site.shape), part.input.shape[part.dim]
-    start, count = slice_bound(part.start, size, 0, size), site.shape[axis]
-    # A huge step takes one element, and must not overflow a stride.
-    step = part.step if part.step < 2**31 else select(count > 1, part.step, 1)
-    return storing.narrow(site.schedule, part.input, axis, start, count, step)
-
-
-@_rule(aten.flip, computes=False, inlines=True)
-def _flip(flip: OnAxes[Lazy], site: Site) -> Lazy:
-    x = flip.input
-    for axis in (axis % len(site.shape) for axis in flip.dims):
-        x = storing.narrow(site.schedule, x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-    return x
 
 
 def _has_few_parts(cat: Cat[Tensor]) -> bool:
@@ -226,85 +206,7 @@ def _pad(pad: Pad[Lazy], site: Site) -> Lazy:
     return padded(site.schedule, pad.input, befores, value, site.buffer_like(pad.input))
 
 
-def _taken(
-    site: Site, x: Lazy, indices: dict[int, Lazy], layout: Callable[[list[Size]], Sequence[Size]]
-) -> Lazy:
-    """Reads `x` at checked indices on some axes. `layout` maps its strides to the result's axes."""
-    schedule = site.schedule
-    x = storing.settled(schedule, x).merged()
-    x = storing.dense(schedule, x) if any(group[1:] for group in x.groups) else x
-    strides, offsets = [x.stride(axis) for axis in range(len(x.groups))], []
-    for axis, index in indices.items():
-        schedule.fault_sites.append((schedule.origin, x.shape[axis]))
-        size, stride = (
-            Lazy.reading(None, I64, (), offset=n) for n in (x.shape[axis], strides[axis])
-        )
-        index = storing.apply(schedule, Own.CHECK, I64, index.shape, index, size)
-        *steps, check = index.steps
-        index = replace(index, steps=(*steps, check._replace(site=len(schedule.fault_sites))))
-        offsets.append(storing.apply(schedule, aten.mul, I64, index.shape, index, stride))
-    total = reduce(partial(site.apply, aten.add, dtype=I64), offsets)
-    buffer, start = storing.pointer(x)
-    others = layout([0 if at in indices else stride for at, stride in enumerate(strides)])
-    rest = Lazy.reading(buffer, x.dtype, site.shape, others, start)
-    taken = combined(Own.TAKE, x.dtype, [storing.expand(schedule, total, site.shape)], rest)
-    assert taken is not None
-    result = site.buffer_like(x if len(x.groups) == len(site.shape) else taken)
-    storing.store(schedule, taken, result)  # so that no later slice can skip a check
-    return result
-
-
-@_rule(aten.index_select, computes=False)
-def _index_select(gather: Gather[Lazy], site: Site) -> Lazy:
-    axis = gather.dim % len(site.shape)
-    along = replaced([1] * len(site.shape), axis, site.shape[axis])
-    return _taken(
-        site, gather.input, {axis: storing.view(site.schedule, gather.index, *along)}, list
-    )
-
-
-@_rule(aten.gather, computes=False)
-def _gather(gather: Gather[Lazy], site: Site) -> Lazy:
-    return _taken(site, gather.input, {gather.dim % len(site.shape): gather.index}, list)
-
-
-@_rule(aten.index, accepts=lambda index: len({x.rank for x in index.indices}) == 1, computes=False)
-def _index(index: Index[Lazy], site: Site) -> Lazy:
-    x, indices = index
-    trailing = len(x.groups) - len(indices)
-    spread = [storing.view(site.schedule, at, *at.shape, *[1] * trailing) for at in indices]
-    leading: list[Size] = [0] * (len(site.shape) - trailing)
-    return _taken(
-        site, x, dict(enumerate(spread)), lambda strides: leading + strides[len(indices) :]
-    )
-
-
-# Reductions.
-
-
-def _reduction_type(dtype: DType) -> DType:
-    """The kernels take floats, and signed integers of at least 32 bits."""
-    if dtypes.is_float(dtype) or dtype == I64:
-        return dtypes.working(dtype)
-    return I64 if dtype == dtypes.U32 else dtypes.I32
-
-
-def _is_signed_or_narrow(reduction: Sequence[Any]) -> bool:
-    return bool(reduction[0].dtype != dtypes.U64)
-
-
-def _reduce(kind: str, reduction: Reduction[Lazy] | Sum[Lazy], site: Site) -> Lazy:
-    x, wide = reduction.input, _reduction_type(site.dtype)
-    axes = [axis % len(x.groups) for axis in reduction.dim]
-    y = reductions.reduce(site.schedule, kind, storing.converted(x, wide), axes, reduction.keepdim)
-    if kind == "sum" or wide == x.dtype or dtypes.is_float(wide):
-        return y
-    of_nothing = storing.scalar(dtypes.extremes(x.dtype)[kind == "min"], wide)
-    return site.apply(aten.maximum if kind == "max" else aten.minimum, y, of_nothing, dtype=wide)
-
-
-for _op, _kind in (aten.sum, "sum"), (aten.amax, "max"), (aten.amin, "min"):
-    _rule(_op, accepts=_is_signed_or_narrow)(partial(_reduce, _kind))
+# Norms.
 
 
 @_rule(aten.softmax, accepts=_in_float32)

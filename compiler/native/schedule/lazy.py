@@ -185,9 +185,10 @@ class Lazy:
         groups = _carve(flat.loops, shape)
         return None if groups is None else flat.rebuilt(groups)
 
-    def permute(self, order: Sequence[int]) -> Lazy:
+    def permute(self, order: Sequence[int | None]) -> Lazy:
+        """None is a new axis of size 1. Old ones of size 1 may be left out."""
         own = self._own()
-        return self.rebuilt(own[axis] for axis in order)
+        return self.rebuilt([] if axis is None else own[axis] for axis in order)
 
     def expand(self, shape: Sequence[Size]) -> Lazy | None:
         lazy = self.merged()
