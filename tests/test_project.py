@@ -4,6 +4,7 @@ import ast
 import re
 import shutil
 import sys
+import tomllib
 
 import pytest
 
@@ -55,6 +56,13 @@ def test_no_import_circle_crosses_folders():
         while more := set().union(*map(needs.get, reached)) - reached:
             reached |= more
         assert module not in reached, module
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
+    names = {".".join(("onnx_lower", *folder.relative_to(ROOT).parts)) for folder in folders}
+    assert set(listed) == {name.replace(".compiler", "") for name in names}
 
 
 def test_the_torch_op_set_stays_small():

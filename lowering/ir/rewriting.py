@@ -8,6 +8,7 @@ from onnx_lower.dialects.errors import Error, Invalid, Unsupported
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.graph import Block, Graph, Node, foreign_attributes
+from onnx_lower.lowering.ir.own_sizes import without_own_sizes
 from onnx_lower.lowering.ir.rules import Rewrites, Rules
 from onnx_lower.lowering.ir.tensor import Tensor
 
@@ -89,15 +90,16 @@ class _Rewriter:
         builder.origin = node.origin
         builder.attributes = foreign_attributes(node)
         start, known = len(builder.block.nodes), builder.checkpoint()
+        result = without_own_sizes(node)
         try:
-            replacement = self.rewrites[node.op](node.args, node.results[0])
+            replacement = self.rewrites[node.op](node.args, result)
         except (Invalid, Unsupported) as error:
             raise Error(f"{node.origin or node.op}: {error}") from None
         if replacement is None:
             del builder.block.nodes[start:]
             builder.forget_since(known)
             return False
-        if replacement is node.results[0]:
+        if replacement is result:
             return False
         new: Sequence[Tensor] = [replacement] if isinstance(replacement, Tensor) else replacement
         built = builder.block.nodes[start:]

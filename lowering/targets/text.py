@@ -149,7 +149,7 @@ class TextWriter:
 
     def number_text(self, value: Any, dtype: DType) -> str:
         if dtypes.is_float(dtype):
-            return float_text(value, dtype)
+            return float_text(dtype.type(value), dtype)
         return (
             str(bool(value)).lower() if dtype == BOOL else str(self.stored(np.array(value, dtype)))
         )

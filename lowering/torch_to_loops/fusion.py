@@ -114,7 +114,8 @@ class _Fusion:
         free = self.free_values()
         # For each value, the stored values whose nests use it, and whether they repeat it.
         users: dict[Any, dict[Tensor | None, bool]] = defaultdict(dict)
-        ops, reads = Counter[Any](), Counter[Any]()
+        ops = Counter[Any]()
+        reads: dict[Any, set[Tensor]] = defaultdict(set)
         for x in values_in(self.block.results):
             users[x][_STORED] = True
         for node in reversed(self.block.nodes):
@@ -126,7 +127,7 @@ class _Fusion:
             nest, homes, loads = self.nests[y], users[y], self.loads[y]
             if not homes:
                 continue
-            fits = all(ops[home] < _MAX_OPS and reads[home] < _MAX_READS for home in homes)
+            fits = all(ops[home] < _MAX_OPS and len(reads[home]) < _MAX_READS for home in homes)
             is_once = len(homes) == 1 and not any(homes.values()) and not nest.combine
             if fits and (y in free or is_once) and not node.attributes:
                 self.inlined.add(y)
@@ -136,7 +137,8 @@ class _Fusion:
                 stored = home is _STORED
                 home = y if stored else home
                 ops[home] += 1
-                reads[home] += sum(load.source.scalar() is None for load in loads) - (not stored)
+                reads[home].discard(y)
+                reads[home].update(load.source for load in loads if load.source.scalar() is None)
                 for load in loads:
                     # A stored view or transpose is an op of its own, and so is one with attributes.
                     is_apart = stored and (node.op in RESHAPES or bool(node.attributes))

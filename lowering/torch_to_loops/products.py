@@ -8,7 +8,8 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.loops.nest import Affine, Apply, Load, Nest, Scalar, counters
 from onnx_lower.dialects.sizes import Size, product, same
 from onnx_lower.dialects.torch.operands import AveragePool, Binary, Convolution, MaxPool
-from onnx_lower.dialects.torch.record import AnyOp
+from onnx_lower.dialects.torch.record import AnyOp, Shape
+from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.context import op
 from onnx_lower.lowering.ir.functions import full
@@ -60,6 +61,16 @@ def _window(
     ]
 
 
+def _padded(
+    x: Tensor, pads: Sequence[int], result: Shape, spans: Sequence[Size], value: float
+) -> Tensor:
+    """Under a single window nothing is left over, as IREE would merge that into its loops."""
+    x = x.pad(list(zip(pads, pads)), value)
+    for axis, span in enumerate(spans, 2):
+        x = x.narrow(axis, 0, span) if same(result[axis], 1) else x
+    return x
+
+
 def _with_unit_height(conv: Convolution[Tensor]) -> Convolution[Tensor]:
     return conv._replace(
         input=conv.input.unsqueeze(2),
@@ -84,7 +95,8 @@ def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor:
     per_filter = [] if is_depthwise and same(filters, 1) else [filters]
     per_channel = [] if is_depthwise else [channels]
     kernel = conv.weight.shape[2:]
-    x = conv.input.pad(list(zip(conv.padding, conv.padding))).unflatten(1, *per_group, *per_channel)
+    x = _padded(conv.input, conv.padding, result.shape, [*map(extent, kernel, conv.dilation)], 0)
+    x = x.unflatten(1, *per_group, *per_channel)
     w = conv.weight.view(*per_group, *per_filter, *per_channel, *kernel)
 
     shape = (result.shape[0], *per_group, *per_filter, *result.shape[2:])
@@ -108,10 +120,11 @@ def _pooled(
     dilations: Sequence[int],
 ) -> Tensor:
     identity = identity_of(combine, x.dtype)
-    x = x.pad(list(zip(pool.padding, pool.padding)), identity)
+    shape = (*x.shape[:2], *counts)
+    x = _padded(x, pool.padding, shape, [*map(extent, pool.kernel_size, dilations)], identity)
     value = Load(x, (*counters(2), *_window(2, x.rank, pool.stride, dilations)))
     is_named = combine is aten.maximum and x.rank == 4 and dtypes.kind(x.dtype) != "u"
-    sizes, written = (*x.shape[:2], *counts, *pool.kernel_size), tuple(range(x.rank))
+    sizes, written = (*shape, *pool.kernel_size), tuple(range(x.rank))
     initial = number(identity, x.dtype)
     return computed_by(Nest(sizes, value, written, combine, initial, "pooling_nchw_max" * is_named))
 

@@ -20,7 +20,7 @@ from onnx_lower.dialects.loops.nest import (
     scalars_in,
 )
 from onnx_lower.dialects.sizes import Size, same
-from onnx_lower.dialects.torch.record import TensorInfo
+from onnx_lower.dialects.torch.record import Shape, TensorInfo
 from onnx_lower.lowering.targets.linalg.tensors import TensorWriter, Typed
 from onnx_lower.lowering.targets.text import dictionary
 
@@ -55,10 +55,22 @@ class NestWriter(TensorWriter):
         text = f"affine_map<({loops}) -> ({', '.join(results)})>"
         return self.aliases.setdefault(text, f"#map{len(self.aliases)}")
 
-    def _operand(self, load: Load) -> _Operand:
-        """An axis that is only read at 0 is dropped, so that the map has no constant."""
-        x = load.source
-        kept = {axis: i for axis, i in enumerate(load.indices) if isinstance(i, Affine) and i.terms}
+    def _operand(self, load: Load, sizes: Shape) -> _Operand:
+        """No map has a constant: an axis that is read at 0 gets a unit loop, or is dropped."""
+        x, indices = load.source, [index for index in load.indices if isinstance(index, Affine)]
+        kept: dict[int, Affine] = {}
+        first = 0
+        for axis, index in enumerate(indices):
+            if not index.terms:
+                end = min(
+                    [loop for later in indices[axis:] for loop, _ in later.terms],
+                    default=len(sizes),
+                )
+                used = [loop for other in indices for loop, _ in other.terms]
+                units = [at for at in range(first, end) if same(sizes[at], 1) and at not in used]
+                index = counters(len(sizes))[units[0]] if units else index
+            if index.terms:
+                kept[axis], first = index, max(first, index.terms[0][0] + 1)
         value = self.typed(x)
         if len(kept) < x.rank:
             value = self.reshaped(value, x, tuple([x.shape[axis] for axis in kept]))
@@ -67,7 +79,7 @@ class NestWriter(TensorWriter):
     def _operands(self, nest: Nest, scalars: Sequence[Scalar]) -> dict[object, _Operand]:
         """By load. A loop that nothing else gives a size to gets an empty tensor for that."""
         operands: dict[object, _Operand] = {
-            load: self._operand(load)
+            load: self._operand(load, nest.sizes)
             for load in scalars
             if isinstance(load, Load) and all(map(_fits_a_map, load.indices))
         }
