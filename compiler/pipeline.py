@@ -78,7 +78,8 @@ def for_target(graph: Graph, target: str, observe: Observer = _ignore) -> Target
 
     package = importlib.import_module(f"onnx_lower.lowering.targets.{target}")
     for name, stage in package.STAGES.items():
-        stage(graph)
+        for each in graph.with_callees():
+            stage(each)
         observe(name, graph)
     return TargetText(graph, package.WRITER)
 

@@ -41,8 +41,12 @@ class Output(NamedTuple):
     keys: tuple[int | str, ...] = ()  # with these, each row of the matrix is a dictionary
 
 
+def _named(name: str) -> dict[str, Attribute]:
+    return {_NAME: text_attribute(name)} if name else {}
+
+
 def output_attributes(output: Output) -> dict[str, Attribute]:
-    attributes: dict[str, Attribute] = {_NAME: text_attribute(output.name)}
+    attributes: dict[str, Attribute] = _named(output.name)
     if output.rank is not None:
         attributes[_RANK] = IntegerAttr(output.rank, i64)
     if output.keys:
@@ -54,7 +58,7 @@ def output_attributes(output: Output) -> dict[str, Attribute]:
 
 
 def input_attributes(declared: Input) -> dict[str, Attribute]:
-    attributes: dict[str, Attribute] = {_NAME: text_attribute(declared.name)}
+    attributes: dict[str, Attribute] = _named(declared.name)
     if any(declared.dims):
         attributes[_DIMS] = ArrayAttr(map(text_attribute, declared.dims))
     if as_written(declared.type) != declared.type:

@@ -271,8 +271,23 @@ def select(condition: Truth, yes: Size, no: Size) -> Size:
         return select(negate(condition), no, yes)
     if condition.relation == "eq" and {str(yes), str(no)} == set(map(str, condition.args)):
         return no
+    if condition.relation == "eq" and _agree_where(*condition.args, yes, no):
+        return no
     (yes_low, yes_high), (no_low, no_high) = bounds(yes), bounds(no)
     return term(Call("select", (condition, yes, no), min(yes_low, no_low), max(yes_high, no_high)))
+
+
+def _agree_where(size: Size, value: Size, a: Size, b: Size) -> bool:
+    """Whether `a` equals `b` once a symbol has that constant value."""
+    symbol = size.atom if isinstance(size, Term) else None
+    if not isinstance(symbol, Symbol) or isinstance(value, Term):
+        return False
+    if symbol not in symbols(a) and symbol not in symbols(b):
+        return False
+    try:
+        return same(substituted(a - b, {symbol.key: value}), 0)
+    except Invalid:  # it divides by zero there
+        return False
 
 
 def pick(index: Size, options: Iterable[Size]) -> Size:
@@ -552,6 +567,8 @@ def _is_zero(size: Size) -> Truth:
     common = math.gcd(*(factor for monomial, factor in size.parts.items() if monomial))
     if size.low > 0 or size.high < 0 or size.parts.get((), 0) % common:
         return False
+    if len(size.parts) == 1 and len(factors := set(next(iter(size.parts)))) == 1:
+        size, common = term(factors.pop()), 1  # a power is zero where its base is
     common *= 1 if next(iter(size.parts.values())) > 0 else -1
     left, right = _sides(Term({m: factor // common for m, factor in size.parts.items()}))
     for function, sign in ("min", 1), ("max", -1):

@@ -21,7 +21,9 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("model")
     parser.add_argument(
-        "--system", choices=["native", "interpreter", "iree", "iree-onnx"], default="native"
+        "--system",
+        choices=["native", "interpreter", "iree", "iree-linalg", "iree-onnx"],
+        default="native",
     )
     parser.add_argument(
         "--reference",

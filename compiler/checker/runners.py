@@ -19,6 +19,7 @@ import onnx
 
 from onnx_lower import api
 from onnx_lower.dialects.errors import Error, MissingPackage
+from onnx_lower.pipeline import Emit
 
 Feeds: TypeAlias = Mapping[str, Any]
 Runner: TypeAlias = Callable[[onnx.ModelProto, Feeds], list[Any]]
@@ -98,11 +99,12 @@ def _own(engine: Any, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
     return api.compile(model, engine).run(feeds)
 
 
-def _iree(own_front_end: bool, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
+def _iree(emit: Emit, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
+    """With "onnx", IREE's own importer reads the model."""
     compiler, runtime = _imported("iree.compiler"), _imported("iree.runtime")
     with _failures_of("IREE"), tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch) / "model.mlir"
-        if own_front_end:
+        if emit == "onnx":
             old = any(not opset.domain and opset.version < 17 for opset in model.opset_import)
             command = [
                 sys.executable,
@@ -118,7 +120,7 @@ def _iree(own_front_end: bool, model: onnx.ModelProto, feeds: Feeds) -> list[Any
             if done.returncode:
                 raise RuntimeError(done.stderr)
         else:
-            api.save(api.lower(model), source)
+            api.save(api.lower(model, emit=emit), source)
         module = runtime.load_vm_flatbuffer(
             compiler.compile_file(str(source), extra_args=IREE_FLAGS), driver="local-task"
         )
@@ -146,7 +148,8 @@ def _iree(own_front_end: bool, model: onnx.ModelProto, feeds: Feeds) -> list[Any
 SYSTEMS: dict[str, Runner] = {
     "native": partial(_own, "native"),
     "interpreter": partial(_own, "interpreter"),
-    "iree": partial(_iree, False),
-    "iree-onnx": partial(_iree, True),
+    "iree": partial(_iree, "torch"),
+    "iree-linalg": partial(_iree, "linalg"),
+    "iree-onnx": partial(_iree, "onnx"),
 }
 REFERENCES: dict[str, Runner] = {"onnxruntime": _onnxruntime, "onnx.reference": _onnx_reference}

@@ -42,6 +42,18 @@ class Foreign(NamedTuple):
     values: tuple[Any, ...]
 
 
+@dataclass(eq=False)
+class Function:
+    name: str  # a writer makes it unique
+    graph: Graph
+    attributes: Attributes
+
+
+class Call(NamedTuple):
+    callee: Function
+    operands: tuple[Any, ...]
+
+
 def _no_rule(*_: object) -> None:
     raise AssertionError("structural nodes have no rule or evaluation")
 
@@ -52,6 +64,7 @@ def _unnamed(*operands: object) -> tuple[object, ...]:
 
 LITERAL = TorchOp("vtensor.literal", Constant, _no_rule, _no_rule)  # it is in no block
 FOREIGN = TorchOp("foreign", Foreign, _no_rule, _no_rule)
+CALL = TorchOp("call", Call, _no_rule, _no_rule)
 IF = TorchOp("prim.If", _unnamed, _no_rule, _no_rule)  # its one argument is its condition
 # A loop's arguments are its limit, its first condition and its carried values. Its block takes the
 # iteration number and the carried values, and gives the next condition and the next carried values.
@@ -115,6 +128,21 @@ class Graph:
     body: Block = field(default_factory=Block)
     symbol_count: int = 0
     attributes: dict[str, Attribute] = field(default_factory=dict)  # of the module, carried along
+    outlined: dict[object, Function] | None = None  # None where decompositions must make no calls
+
+    def callees(self) -> list[Function]:
+        calls = (node.operands_of(CALL) for node in self.body.walk())
+        return list(dict.fromkeys(call.callee for call in calls if call))
+
+    def with_callees(self) -> Iterator[Graph]:
+        """Each graph once. Its calls are looked for only after it has been visited."""
+        graphs = [self]
+        seen = {self}
+        for graph in graphs:
+            yield graph
+            found = [callee.graph for callee in graph.callees() if callee.graph not in seen]
+            graphs += found
+            seen.update(found)
 
     def ops(self) -> set[AnyOp]:
         return {node.op for node in self.body.walk()}

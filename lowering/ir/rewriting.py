@@ -55,7 +55,10 @@ def rewrite_regions(graph: Graph, change: Callable[[Node, Builder], bool]) -> bo
         return changed
 
     with Builder(graph, folds=False) as builder:
-        return visit(graph.body)
+        changed = visit(graph.body)
+    if changed:
+        graph.prune()
+    return changed
 
 
 class _Rewriter:

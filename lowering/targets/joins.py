@@ -10,37 +10,43 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from onnx_lower.dialects.dtypes import BOOL, I64, STRING
+from onnx_lower.dialects.dtypes import STRING
+from onnx_lower.dialects.sizes import Size
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
-from onnx_lower.lowering.ir.context import require
-from onnx_lower.lowering.ir.functions import where
+from onnx_lower.lowering.ir.context import op, require
+from onnx_lower.lowering.ir.functions import arange
 from onnx_lower.lowering.ir.graph import LOOP, Node
-from onnx_lower.lowering.ir.tensor import Tensor, constant
+from onnx_lower.lowering.ir.tensor import Tensor
 
 _NEVER_REACHED = 2**48  # by any size
 
 
-def _isolated(x: object, builder: Builder) -> object:
-    """A copy that IREE cannot drop, between two assertions, across which it groups no ops."""
+def _barrier(size: Size, builder: Builder) -> None:
+    """An assertion that always holds. IREE groups no ops across one."""
+    bounds = (size < limit for limit in itertools.count(_NEVER_REACHED))
+    require(next(bound for bound in bounds if not builder.knows(bound)), "a size is too large")
+
+
+def _copy(x: Tensor, size: Size) -> Tensor:
+    """A gather, which IREE can neither drop nor fuse with what comes before the barrier."""
+    return x.take(arange(x.shape[0]) + size // _NEVER_REACHED)
+
+
+def _isolated(x: object, builder: Builder, earlier: object = None) -> object:
     if not isinstance(x, Tensor) or None not in x.static_shape or x.dtype == STRING:
         return x
-    size = builder.symbol(x, x.static_shape.index(None))  # new, so that nothing is known of it
-
-    def barrier() -> None:
-        bounds = (size < limit for limit in itertools.count(_NEVER_REACHED))
-        require(next(bound for bound in bounds if not builder.knows(bound)), "a size is too large")
-
-    barrier()
-    copy = where((constant(size, I64) - _NEVER_REACHED).to(BOOL), x, constant(0, x.dtype))
-    barrier()
-    return copy
-
-
-def _is_updated_in_place(argument: object, result: object) -> bool:
-    """Then it has one offset throughout, and a copy in each turn would take quadratic time."""
-    update = result.made_by(aten.slice_scatter) if isinstance(result, Tensor) else None
-    return update is not None and update.input is argument
+    update = x.made_by(aten.slice_scatter)
+    update = update if update and update.input is earlier else None
+    # The symbol is new, so that nothing is known of it.
+    size = builder.symbol(earlier if update else x, x.static_shape.index(None))
+    _barrier(size, builder)
+    if update:  # a copy of the whole in each turn would take quadratic time
+        y = op(aten.slice_scatter, *update._replace(src=_copy(update.src, size)))
+    else:
+        y = _copy(x, size)
+    _barrier(size, builder)
+    return y
 
 
 def isolate_joined_values(node: Node, builder: Builder) -> bool:
@@ -51,7 +57,7 @@ def isolate_joined_values(node: Node, builder: Builder) -> bool:
     for block in node.blocks:
         with builder.region(block):
             block.results = tuple(
-                y if _is_updated_in_place(x, y) else _isolated(y, builder)
+                _isolated(y, builder, x)
                 for x, y in itertools.zip_longest(block.args, block.results)
             )
     return before != [node.args, *(block.results for block in node.blocks)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, Array, DType
 from onnx_lower.dialects.literals import Literal, WeightNames, dense_text, float_text
-from onnx_lower.dialects.names import Origin, string_literal
+from onnx_lower.dialects.names import Origin, string_literal, unique_name
 from onnx_lower.dialects.plain_attributes import key_text
 from onnx_lower.dialects.signature import (
     UNSIGNED,
@@ -22,7 +22,7 @@ from onnx_lower.dialects.signature import (
 )
 from onnx_lower.dialects.torch.record import TensorInfo
 from onnx_lower.dialects.types import StaticShape
-from onnx_lower.lowering.ir.graph import Block, Graph, Node
+from onnx_lower.lowering.ir.graph import Attributes, Block, Function, Graph, Node
 from onnx_lower.lowering.ir.tensor import Tensor
 
 
@@ -47,12 +47,41 @@ def dictionary(attributes: Mapping[str, object]) -> str:
     return f" {{{', '.join(entries)}}}" if entries else ""
 
 
+class ModuleText:
+    """What the writers of one module's functions share."""
+
+    def __init__(self, weights: WeightNames, taken: Iterable[str] = ()) -> None:
+        self.weights = weights
+        self.aliases: dict[str, str] = {}
+        self.callees: dict[Function, str] = {}
+        self._taken = dict.fromkeys(["main", *taken], 1)
+
+    def symbol(self, callee: Function) -> str:
+        if callee not in self.callees:
+            self.callees[callee] = f"@{unique_name(callee.name, self._taken)}"
+        return self.callees[callee]
+
+    def functions(self, graph: Graph, writer: type[TextWriter], head: str = "@main") -> list[str]:
+        """The graph's function, and after it those that it calls."""
+        texts, written = [writer(self).function(graph, head)], 0
+        while pending := list(self.callees.items())[written:]:
+            written += len(pending)
+            for callee, name in pending:
+                head = f"private {name}"
+                texts.append(writer(self).function(callee.graph, head, callee.attributes))
+        return texts
+
+    def text(self, functions: Sequence[str], attributes: Mapping[str, Attribute]) -> bytes:
+        aliases = "".join(f"{name} = {text}\n" for text, name in self.aliases.items())
+        described, body = dictionary(module_attributes(attributes)), "\n".join(functions)
+        return f"{aliases}module attributes{described} {{\n{body}\n}}\n".encode()
+
+
 class TextWriter:
     """Writes a graph as one function. A subclass says how each node and each constant is spelt."""
 
-    def __init__(self, weights: WeightNames) -> None:
-        self.weights = weights
-        self.aliases: dict[str, str] = {}
+    def __init__(self, module: ModuleText) -> None:
+        self.module = module
         self.lines: list[str] = []
         self.indent, self.location = "    ", ""
         self.names: dict[Any, str] = {}  # of the graph's values
@@ -157,7 +186,7 @@ class TextWriter:
     def elements_text(self, literal: Literal) -> str:
         of = self.tensor_type(literal.shape, literal.dtype)
         if literal.array is None or literal.is_weight or dtypes.kind(literal.dtype) == "c":
-            return f"dense_resource<{self.weights.key(literal, self.stored)}> : {of}"
+            return f"dense_resource<{self.module.weights.key(literal, self.stored)}> : {of}"
         return f"{dense_text(self.stored(literal.array))} : {of}"
 
     # The function and its module.
@@ -168,7 +197,7 @@ class TextWriter:
             {**attributes, **({UNSIGNED: ""} if is_unsigned else {})}
         )
 
-    def function(self, graph: Graph, head: str = "@main") -> str:
+    def function(self, graph: Graph, head: str, attributes: Attributes | None = None) -> str:
         arguments = []
         for at, (value, declared) in enumerate(zip(graph.body.args, graph.inputs)):
             self.names[value] = f"%arg{at}"
@@ -179,16 +208,12 @@ class TextWriter:
         names, types = (", ".join(map(spell, results)) for spell in (self.result, self.type_of))
         self.line(f"return {names} : {types}" if results else "return")
         described = map(self._described, results, map(output_attributes, graph.outputs))
-        signature = f"  func.func {head}({', '.join(arguments)}) -> ({', '.join(described)}) {{"
-        return "\n".join([signature, *self._prologue, *self.lines, "  }"])
+        signature = f"  func.func {head}({', '.join(arguments)}) -> ({', '.join(described)})"
+        signature += f" attributes{dictionary(attributes)}" if attributes else ""
+        return "\n".join([f"{signature} {{", *self._prologue, *self.lines, "  }"])
 
     def result(self, value: Any) -> str:
         return self.name(value)
-
-    def module(self, function: str, attributes: Mapping[str, Attribute]) -> bytes:
-        aliases = "".join(f"{name} = {text}\n" for text, name in self.aliases.items())
-        described = dictionary(module_attributes(attributes))
-        return f"{aliases}module attributes{described} {{\n{function}\n}}\n".encode()
 
 
 class TargetText(NamedTuple):
@@ -198,5 +223,6 @@ class TargetText(NamedTuple):
     writer: type[TextWriter]
 
     def text(self, weights: WeightNames, attributes: Mapping[str, Attribute]) -> bytes:
-        writer = self.writer(weights)
-        return writer.module(writer.function(self.graph), {**self.graph.attributes, **attributes})
+        module = ModuleText(weights)
+        functions = module.functions(self.graph, self.writer)
+        return module.text(functions, {**self.graph.attributes, **attributes})

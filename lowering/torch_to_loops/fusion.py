@@ -23,6 +23,7 @@ from onnx_lower.dialects.sizes import same
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import (
+    CALL,
     FOREIGN,
     IF,
     LOOP,
@@ -182,7 +183,7 @@ def _fuse(block: Block) -> None:
         for inner in node.blocks:
             _fuse(inner)
         node.attributes = foreign_attributes(node)
-        if node.op not in (IF, LOOP, FOREIGN) and [*map(type, node.results)] == [Tensor]:
+        if node.op not in (IF, LOOP, CALL, FOREIGN) and [*map(type, node.results)] == [Tensor]:
             block.nodes += detach_own_sizes(node) or ()
         block.nodes.append(node)
     _Fusion(block).apply()

@@ -8,7 +8,7 @@ from typing import Any
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.loops.printing import nest_lines
 from onnx_lower.dialects.torch.record import TensorInfo, ValueInfo
-from onnx_lower.lowering.ir.graph import Block, Graph
+from onnx_lower.lowering.ir.graph import Block, Function, Graph
 from onnx_lower.lowering.torch_to_loops.nodes import NEST
 
 
@@ -17,6 +17,8 @@ class _Printer:
         self.names: dict[Any, str] = {}
 
     def word(self, arg: Any) -> str:
+        if isinstance(arg, Function):
+            return arg.name
         if isinstance(arg, TensorInfo | ValueInfo):
             stem = "t" if getattr(arg, "value", None) is None else "w"
             return self.names.setdefault(arg, f"{stem}{len(self.names)}")
@@ -47,4 +49,7 @@ class _Printer:
 
 
 def loops_text(graph: Graph) -> str:
-    return "".join(f"{line}\n" for line in _Printer().block(graph.body))
+    lines = list(_Printer().block(graph.body))
+    for callee in dict.fromkeys(f for each in graph.with_callees() for f in each.callees()):
+        lines += [f"{callee.name}:", *_Printer().block(callee.graph.body)]
+    return "".join(f"{line}\n" for line in lines)

@@ -62,12 +62,16 @@ FAMILIES = {
 }
 
 
+through_iree = pytest.mark.parametrize("system", ["iree", "iree-linalg"])
+
+
+@through_iree
 @pytest.mark.parametrize("family", FAMILIES)
-def test_iree_agrees_with_onnxruntime(family):
+def test_iree_agrees_with_onnxruntime(family, system):
     inputs, constants, nodes = FAMILIES[family]
     proto = model(f"({inputs}) => (y) {constants} {{ {nodes} }}", 23, **WEIGHTS)
     feeds = feeds_for(proto)
-    assert_same(SYSTEMS["iree"](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
+    assert_same(SYSTEMS[system](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -136,8 +140,9 @@ CORNERS = {
 }
 
 
+@through_iree
 @pytest.mark.parametrize("corner", CORNERS)
-def test_iree_agrees_with_numpy_in_the_corners(corner):
+def test_iree_agrees_with_numpy_in_the_corners(corner, system):
     call, feeds, formula = CORNERS[corner]
     with np.errstate(all="ignore"):
         expected = np.asarray(formula(*feeds.values()))
@@ -148,17 +153,18 @@ def test_iree_agrees_with_numpy_in_the_corners(corner):
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in items.items()
         )
-    assert_same(SYSTEMS["iree"](proto, feeds), [expected], rtol=1e-4, atol=1e-37)
+    assert_same(SYSTEMS[system](proto, feeds), [expected], rtol=1e-4, atol=1e-37)
 
 
+@through_iree
 @pytest.mark.parametrize("name, gates", [("GRU", 12), ("LSTM", 16)])
-def test_iree_carries_tensors_of_unknown_size(name, gates):
+def test_iree_carries_tensors_of_unknown_size(name, gates, system):
     call = f'{name}<hidden_size=4, direction="bidirectional">(x, w, r)'
     proto = model(
         f"(float[H,N,3] x) => (y) {{ y = {call} }}", w=values(2, gates, 3), r=values(2, gates, 4)
     )
     feeds = feeds_for(proto)
-    assert_same(SYSTEMS["iree"](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
+    assert_same(SYSTEMS[system](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize("limit", ["n", ""])

@@ -63,6 +63,8 @@ def test_symbols_compute_as_numbers_do(left, right, relation, values):
         lambda: M % 4 < 4,
         lambda: sizes.minimum(M, N) <= M,
         lambda: sizes.maximum(M, M + N) == M + N,
+        lambda: sizes.select(M == 1, sizes.select(M == 0, 96, M), M) == M,
+        lambda: sizes.select(M * M == 0, M, 2 * M * M) == 2 * M * M,
         lambda: 2 * M != 2 * N + 1,
         lambda: sizes.exact_quotient(M * N + N, M + 1) == N,
     ],

@@ -26,6 +26,7 @@ from onnx_lower.lowering import (
     zeros,
 )
 from onnx_lower.lowering.ir.context import results_of
+from onnx_lower.lowering.onnx_to_torch.operators._blocks import block_of, with_block
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _TORCH_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
@@ -113,6 +114,8 @@ def scatter_nd(
     _check_updates(updates, indices.shape[:-1] + trailing)
     count = product(indices.shape[:-1])
     if reduction == "none" and coordinates:
+        if runs := block_of(indices):
+            return with_block(x, runs, updates)
         return op(aten.index_put, x, coordinates, updates.view(count, *trailing))
     rows = zeros([count], I64)
     if coordinates:

@@ -14,6 +14,7 @@ from onnx_lower.dialects.sizes import Size, maximum, product, same
 from onnx_lower.dialects.torch.operands import OnAxis, Position, TopK
 from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.calls import outlined
 from onnx_lower.lowering.ir.context import op, require
 from onnx_lower.lowering.ir.control import repeat
 from onnx_lower.lowering.ir.functions import arange, positions, where
@@ -85,11 +86,15 @@ def _sorted_positions(shape: Sequence[Size], keys_of: Keys) -> Tensor:
     return repeat(stages * (stages + 1) // 2, [arange(size).expand(*shape)], exchange, 1)[0]
 
 
+def _sorting_network(keys: Tensor) -> Tensor:
+    return _sorted_positions(keys.shape, lambda a, b: (keys.gather(a, -1), keys.gather(b, -1)))
+
+
 def stable_order(keys: Tensor) -> Tensor:
     """The positions that sort integers along the last axis."""
     size = keys.shape[-1]
     if not isinstance(size, int) or size > _MAX_COUNTED:
-        return _sorted_positions(keys.shape, lambda a, b: (keys.gather(a, -1), keys.gather(b, -1)))
+        return outlined(_sorting_network, keys, shape=keys.shape)
     across, down = arange(size), arange(size).unsqueeze(1)
     ranks = _goes_first(across, down, keys.unsqueeze(-2), keys.unsqueeze(-1)).to(I64).sum(-1)
     return where(ranks.unsqueeze(-2).eq(down), across, 0).sum(-1)

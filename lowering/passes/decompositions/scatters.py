@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL
@@ -12,31 +10,20 @@ from onnx_lower.dialects.sizes import Size, product
 from onnx_lower.dialects.torch.operands import IndexPut, Scatter, ScatterReduce
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.broadcasting import common_shape
-from onnx_lower.lowering.ir.context import op
+from onnx_lower.lowering.ir.calls import outlined
 from onnx_lower.lowering.ir.functions import arange, where
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.passes.decompositions.ordering import stable_order
-from onnx_lower.lowering.passes.decompositions.scans import count_up_to, running
+from onnx_lower.lowering.passes.decompositions.scans import (
+    COMBINATIONS,
+    Combination,
+    count_up_to,
+    running,
+)
 from onnx_lower.lowering.passes.decompositions.table import DECOMPOSITIONS
 
 # Up to these, every place is compared with every update. Beyond, the updates are sorted.
 _FEW, _FEW_PAIRS = 32, 1 << 18
-
-
-class _Reduction(NamedTuple):
-    pair: Callable[[Tensor, Tensor], Tensor]
-    axis: Callable[[Tensor, int], Tensor]
-    identity: Callable[[dtypes.DType], float]
-
-
-_REDUCTIONS = {
-    "sum": _Reduction(Tensor.__add__, Tensor.sum, lambda _: 0),
-    "prod": _Reduction(
-        Tensor.__mul__, lambda x, at: op(aten.prod, x, at, False, x.dtype), lambda _: 1
-    ),
-    "amax": _Reduction(Tensor.maximum, Tensor.max, lambda dtype: dtypes.extremes(dtype)[0]),
-    "amin": _Reduction(Tensor.minimum, Tensor.min, lambda dtype: dtypes.extremes(dtype)[1]),
-}
 
 
 def _are_few(places: Size, updates: Size) -> bool:
@@ -50,7 +37,16 @@ def _rows(x: Tensor, numbers: Tensor) -> Tensor:
     return x.gather(numbers.unsqueeze(2).expand(*numbers.shape, x.shape[2]), 1)
 
 
-def _scattered(x: Tensor, targets: Tensor, updates: Tensor, how: _Reduction | None) -> Tensor:
+def _last_updates(targets: Tensor, places: Tensor) -> Tensor:
+    """For each place, the number of the last update that names it, from 1. With none, 0."""
+    order = stable_order(targets)
+    ascending = targets.gather(order, 1)
+    ends = count_up_to(ascending, places.unsqueeze(0))
+    is_hit = ascending.pad([(1, 0)], -1).gather(ends, 1).eq(places)
+    return where(is_hit, order.pad([(1, 0)]).gather(ends, 1) + 1, 0)
+
+
+def _scattered(x: Tensor, targets: Tensor, updates: Tensor, how: Combination | None) -> Tensor:
     """Takes [batch, places, row], [batch, count] and [batch, count, row]. The last update wins."""
     places, count = arange(x.shape[1]), targets.shape[1]
     if _are_few(x.shape[1], count):
@@ -58,19 +54,18 @@ def _scattered(x: Tensor, targets: Tensor, updates: Tensor, how: _Reduction | No
         if how:
             terms = where(hits.unsqueeze(3), updates.unsqueeze(1), how.identity(x.dtype))
             return how.pair(x, how.axis(terms, 2))
-        ends = where(hits, arange(count) + 1, 0).max(2).relu()
-        is_hit = ends > 0
+        numbers = where(hits, arange(count) + 1, 0).max(2).relu()
     else:
-        order = stable_order(targets)
-        targets, updates = targets.gather(order, 1), _rows(updates, order)
-        updates = running(updates, 1, how.pair, targets.unsqueeze(2)) if how else updates
-        ends = count_up_to(targets, places.unsqueeze(0))
-        is_hit = targets.pad([(1, 0)], -1).gather(ends, 1).eq(places)
-    last = _rows(updates.pad([(1, 0), (0, 0)]), ends)  # the pad is read where there is none
-    return where(is_hit.unsqueeze(2), how.pair(x, last) if how else last, x)
+        if how:  # the last update of each place takes in the earlier ones
+            order = stable_order(targets)
+            targets = targets.gather(order, 1)
+            updates = running(_rows(updates, order), 1, how.pair, targets.unsqueeze(2))
+        numbers = outlined(_last_updates, targets, places, shape=x.shape[:2])
+    last = _rows(updates.pad([(1, 0), (0, 0)]), numbers)  # the pad is read where there is none
+    return where((numbers > 0).unsqueeze(2), how.pair(x, last) if how else last, x)
 
 
-def _scatter_elements(scatter: Scatter[Tensor], how: _Reduction | None) -> Tensor:
+def _scatter_elements(scatter: Scatter[Tensor], how: Combination | None) -> Tensor:
     data, targets, updates = (
         x.move_axis(scatter.dim, -1) for x in (scatter.input, scatter.index, scatter.src)
     )
@@ -98,7 +93,7 @@ def _scatter_reduce(scatter: ScatterReduce[Tensor], result: Tensor) -> Tensor:
     x, axis, targets, updates, name = scatter
     name = {"sum": "amax", "prod": "amin"}.get(name, name) if x.dtype == BOOL else name
     wide = Scatter(x.widen(), axis, targets, updates.widen())
-    return _scatter_elements(wide, _REDUCTIONS[name]).to(result.dtype)
+    return _scatter_elements(wide, COMBINATIONS[name]).to(result.dtype)
 
 
 @DECOMPOSITIONS.on(aten.index_put)

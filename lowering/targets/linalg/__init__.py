@@ -21,7 +21,7 @@ from onnx_lower.lowering.torch_to_loops.products import PRODUCTS
 WRITER = LinalgWriter
 
 
-def _take_apart(graph: Graph) -> None:
+def _check(graph: Graph) -> None:
     ends = {*graph.body.args, *graph.body.results}
     refuse_values(
         graph,
@@ -29,6 +29,10 @@ def _take_apart(graph: Graph) -> None:
         lambda x: None if is_ranked_sequence(x) and x not in ends else not_numbers(x),
     )
     add_checks(graph)
+
+
+def _take_apart(graph: Graph) -> None:
+    graph.outlined = {} if graph.outlined is None else graph.outlined
     store_sequences(graph)
     decompose_for_linalg(graph)
 
@@ -43,6 +47,7 @@ def _to_loops(graph: Graph) -> None:
 
 
 STAGES: dict[str, Callable[[Graph], None]] = {
+    "add-checks": _check,
     "decompose-for-linalg": _take_apart,
     "convert-torch-to-loops": _to_loops,
 }

@@ -52,8 +52,9 @@ class NestWriter(TensorWriter):
             for index in indices
         ]
         loops = ", ".join(f"d{loop}" for loop in range(count))
+        aliases = self.module.aliases
         text = f"affine_map<({loops}) -> ({', '.join(results)})>"
-        return self.aliases.setdefault(text, f"#map{len(self.aliases)}")
+        return aliases.setdefault(text, f"#map{len(aliases)}")
 
     def _operand(self, load: Load, sizes: Shape) -> _Operand:
         """No map has a constant: an axis that is read at 0 gets a unit loop, or is dropped."""

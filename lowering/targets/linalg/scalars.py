@@ -64,23 +64,29 @@ class ScalarWriter(TextWriter):
                 return self.pure(f"tensor.dim {source}, {self.size(atom.axis)} : {of}")
             if atom.source.type != BOOLEAN:
                 return source
-            return self.on_sizes("arith.select", source, self.size(1), self.size(0))
+            return self._selected_size(source, self.size(1), self.size(0))
         if atom.function == "select":
             condition = self.truth(atom.args[0])
             outer, self._is_speculative = self._is_speculative, True
             sides = list(map(self.size, atom.args[1:]))
             self._is_speculative = outer
-            return self.on_sizes("arith.select", condition, *sides)
+            return self._selected_size(condition, *sides)
         if atom.function == "floordiv":
             return self._quotient(*atom.args)
         return self.on_sizes(_ON_SIZES[atom.function], *map(self.size, atom.args))
+
+    def _selected_size(self, condition: str, yes: str, no: str) -> str:
+        """In i64, as MLIR's analysis of bounds takes exponential time on selects of indices."""
+        return self.as_index(
+            self.selected(condition, self.as_element(yes), self.as_element(no), I64)
+        )
 
     def _quotient(self, dividend: Size, divisor: Size) -> str:
         by = self.size(divisor)
         if isinstance(is_usable := divisor != 0, Condition):
             if not self._is_speculative:
                 self.require(is_usable, '"integer division by zero"')
-            by = self.on_sizes("arith.select", self.truth(is_usable), by, self.size(1))
+            by = self._selected_size(self.truth(is_usable), by, self.size(1))
         is_natural = min(bounds(dividend)[0], bounds(divisor)[0]) >= 0
         op = "arith.divsi" if is_natural else "arith.floordivsi"
         return self.on_sizes(op, self.size(dividend), by)
@@ -109,7 +115,9 @@ class ScalarWriter(TextWriter):
         return name
 
     def as_index(self, element: str) -> str:
-        return self.pure(f"arith.index_cast {element} : i64 to index")
+        name = self.pure(f"arith.index_cast {element} : i64 to index")
+        self.shared.setdefault(f"arith.index_cast {name} : index to i64", element)
+        return name
 
     # Elements.
 

@@ -15,11 +15,14 @@ from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.context import current
 from onnx_lower.lowering.ir.graph import (
+    CALL,
     FOREIGN,
     IF,
     LOOP,
     SIZE,
+    Attributes,
     Block,
+    Call,
     Graph,
     Node,
     foreign_attributes,
@@ -42,7 +45,7 @@ _TENSOR_OPS: dict[AnyOp, Callable[[TensorWriter, Any, Tensor], Typed]] = {
     aten.tensor: TensorWriter.vector,
 }
 _SCALAR_OPS: set[AnyOp] = {SIZE, aten.item, aten.truth, aten.runtime_assert}
-WRITTEN_OPS: set[AnyOp] = {NEST, IF, LOOP, FOREIGN, *_SCALAR_OPS, *_TENSOR_OPS}
+WRITTEN_OPS: set[AnyOp] = {NEST, IF, LOOP, CALL, FOREIGN, *_SCALAR_OPS, *_TENSOR_OPS}
 
 
 def _names(values: Sequence[Typed]) -> str:
@@ -58,9 +61,9 @@ def _passed(values: Sequence[Typed]) -> str:
 
 
 class LinalgWriter(NestWriter):
-    def function(self, graph: Graph, head: str = "@main") -> str:
+    def function(self, graph: Graph, head: str, attributes: Attributes | None = None) -> str:
         with Builder(Graph([], [])):  # it keeps what the assertions say about sizes
-            return super().function(graph, head)
+            return super().function(graph, head, attributes)
 
     def literal(self, literal: Literal) -> str:
         if 0 in literal.shape:
@@ -96,6 +99,8 @@ class LinalgWriter(NestWriter):
             return self._loop(node)
         if node.op is FOREIGN:
             return self._foreign(node)
+        if call := node.operands_of(CALL):
+            return self._call(call, node)
         if node.op in _SCALAR_OPS:
             return self._scalar_op(node)
         (result,) = node.results
@@ -121,6 +126,15 @@ class LinalgWriter(NestWriter):
             if node.op is aten.truth
             else self.as_index(self.converted(element, x.dtype, I64))
         ]
+
+    def _call(self, call: Call, node: Node) -> list[str]:
+        body = call.callee.graph.body
+        operands = list(map(self.operand, call.operands, map(self.type_of, body.args)))
+        types = list(map(self.type_of, body.results))
+        text = f"func.call {self.module.symbol(call.callee)}({_names(operands)})"
+        text += f" : ({_types(operands)}) -> ({', '.join(types)}){self.location}"
+        results = map(Typed, self.open(len(types), text), types)
+        return [self.cast(x, self.type_of(y)).name for x, y in zip(results, node.results)]
 
     def _foreign(self, node: Node) -> list[str]:
         op = node.args.op
