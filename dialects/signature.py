@@ -11,16 +11,24 @@ from xdsl.dialects.builtin import (
     FunctionType,
     IntegerAttr,
     ModuleOp,
+    UnitAttr,
     i64,
 )
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Region
 
 from onnx_lower.dialects.builtin_tensors import torch_type
-from onnx_lower.dialects.dtypes import unsigned
+from onnx_lower.dialects.dtypes import kind, unsigned
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.names import text_attribute, text_of
-from onnx_lower.dialects.types import TorchType, as_written, innermost, tensor_type, with_shape
+from onnx_lower.dialects.types import (
+    TensorType,
+    TorchType,
+    as_written,
+    innermost,
+    tensor_type,
+    with_shape,
+)
 
 FORMAT_VERSION = 1
 DROPPED_INPUTS = "onnx.dropped_inputs"  # on the module: inputs that a cut model no longer needs
@@ -142,6 +150,22 @@ def _as_torch_type(of: Attribute, entry: Mapping[str, Attribute]) -> Attribute:
 def result_types(function: FuncOp) -> list[Attribute]:
     types = function.function_type.outputs.data
     return list(map(_as_torch_type, types, _entries(function.res_attrs, len(types))))
+
+
+def mark_unsigned(function: FuncOp) -> None:
+    """Before its torch types become signless ones."""
+    sides = {
+        "arg_attrs": function.function_type.inputs.data,
+        "res_attrs": function.function_type.outputs.data,
+    }
+    for name, types in sides.items():
+        marks = [
+            {UNSIGNED: UnitAttr()} if isinstance(of, TensorType) and kind(of.dtype) == "u" else {}
+            for of in types
+        ]
+        if any(marks):
+            entries = zip(_entries(getattr(function, name), len(types)), marks)
+            function.properties[name] = ArrayAttr(DictionaryAttr({**a, **b}) for a, b in entries)
 
 
 def has_builtin_tensors(function: FuncOp) -> bool:

@@ -556,7 +556,14 @@ def _is_nonnegative(size: Size) -> Truth:
         return bounds(size)[0] >= 0
     if _proves_nonnegative(size):
         return True
-    return False if _proves_nonnegative(-size - 1) else Condition("ge", *_sides(size))
+    if _proves_nonnegative(-size - 1):
+        return False
+    left, right = _sides(size)
+    if bounds(left)[0] >= 0 and math.isinf(bounds(right)[0]):
+        # A number that is read from a tensor may be at the end of int64, so nothing is added to it.
+        offset = _parts(right).get((), 0)
+        left, right = left - offset, right - offset
+    return Condition("ge", left, right)
 
 
 def _is_zero(size: Size) -> Truth:

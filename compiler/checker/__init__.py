@@ -14,7 +14,7 @@ from onnx_lower import api
 from onnx_lower.checker.comparison import compare, worst
 from onnx_lower.checker.pieces import Cutter, Piece
 from onnx_lower.checker.report import Fault, FaultyNode, Report
-from onnx_lower.checker.runners import REFERENCES, SYSTEMS, Runner
+from onnx_lower.checker.runners import INPUT_DIALECTS, REFERENCES, SYSTEMS, Runner
 from onnx_lower.checker.search import Search
 from onnx_lower.checker.stages import blamed_stage
 from onnx_lower.data.describe import shape_of
@@ -114,7 +114,8 @@ def _locate(search: Search, report: Report, whole: Piece, results: list[Any]) ->
             FaultyNode.of(origin_of(cutter.nodes[at], at), cutter.nodes[at], cutter.values)
             for at in group
         ]
-        stage = "IREE" if report.system == "iree-onnx" else blamed_stage(search, piece)
+        emit = INPUT_DIALECTS.get(report.system, "torch")
+        stage = "IREE" if emit == "onnx" else blamed_stage(search, piece, emit)
         report.fault = Fault(
             nodes, stage, search.fault_in(group) or search.unexplained(whole, results), piece
         )

@@ -152,4 +152,5 @@ SYSTEMS: dict[str, Runner] = {
     "iree-linalg": partial(_iree, "linalg"),
     "iree-onnx": partial(_iree, "onnx"),
 }
+INPUT_DIALECTS: dict[str, Emit] = {"iree-linalg": "linalg", "iree-onnx": "onnx"}  # or else torch
 REFERENCES: dict[str, Runner] = {"onnxruntime": _onnxruntime, "onnx.reference": _onnx_reference}

@@ -13,11 +13,11 @@ from onnx_lower.dialects.errors import Error
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.writing import write_graph
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
-from onnx_lower.pipeline import CONVERT, FOR_TORCH_TEXT, SIMPLIFY, lowered
+from onnx_lower.pipeline import CONVERT, FOR_ENGINES, FOR_TORCH_TEXT, SIMPLIFY, Emit, lowered
 from onnx_lower.running.program import Engine
 
 
-def _stages(piece: Piece) -> list[tuple[str, ModuleOp]]:
+def _stages(piece: Piece, emit: Emit) -> list[tuple[str, ModuleOp]]:
     imported, stages = api.lower(piece.model, emit="onnx"), []
     with suppress(Error):  # some models need their floats folded to be lowered at all
         stages.append(("lowering", write_graph(lower_module(imported, None))))
@@ -26,7 +26,9 @@ def _stages(piece: Piece) -> list[tuple[str, ModuleOp]]:
         first = SIMPLIFY if stages else "lowering"
         stages.append((first if name == CONVERT else name, write_graph(graph)))
 
-    lowered(imported, FOR_TORCH_TEXT, observe)
+    lowered(imported, FOR_TORCH_TEXT if emit == "torch" else FOR_ENGINES, observe)
+    if emit == "linalg":
+        stages.append(("convert-torch-to-linalg", api.lower(piece.model, emit=emit)))
     return stages
 
 
@@ -37,10 +39,10 @@ def _is_wrong(search: Search, piece: Piece, module: ModuleOp, engine: Engine) ->
         return True
 
 
-def blamed_stage(search: Search, piece: Piece) -> str:
+def blamed_stage(search: Search, piece: Piece, emit: Emit) -> str:
     """`lowering`, the name of a pass, or `engine`. IR is wrong if both engines run it wrongly."""
     engines: tuple[Engine, ...] = "interpreter", "native"
-    for name, module in _stages(piece):
+    for name, module in _stages(piece, emit):
         if all(_is_wrong(search, piece, module, engine) for engine in engines):
             return name
     return "engine"

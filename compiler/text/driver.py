@@ -21,7 +21,7 @@ _SEPARATOR = b"// -----"
 class Driver(xDSLOptMain):
     def __init__(self) -> None:
         try:
-            super().__init__(description="Run passes on IR of the onnx and torch dialects.")
+            super().__init__(description="Run passes on IR of the onnx, torch and linalg dialects.")
         except (ValueError, ParseError, DiagnosticException) as error:
             raise Error(f"bad pipeline: {getattr(error, 'msg', error)}") from None
 

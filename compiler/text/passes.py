@@ -89,6 +89,17 @@ class _GraphPass(ModulePass):
                 replace_body(function, _written(graph, function))
 
 
+@dataclass(frozen=True)
+class ConvertTorchToLinalg(ModulePass):
+    name = "convert-torch-to-linalg"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        from onnx_lower.text.to_linalg import convert_to_linalg
+
+        require_known_format(op)
+        convert_to_linalg(ctx, op)
+
+
 PASSES: dict[str, type[ModulePass]] = {
     ConvertOnnxToTorch.name: ConvertOnnxToTorch,
     TorchSimplify.name: TorchSimplify,
@@ -96,4 +107,5 @@ PASSES: dict[str, type[ModulePass]] = {
         name: type(name.title().replace("-", ""), (_GraphPass,), {"name": name})
         for name in pipeline.PASSES
     },
+    ConvertTorchToLinalg.name: ConvertTorchToLinalg,
 }

@@ -18,6 +18,7 @@ PASS_NAMES = (
     "decompose-norms",
     "decompose-whole-ops",
     "legalize-for-torch-mlir",
+    "convert-torch-to-linalg",
 )
 
 

@@ -94,15 +94,17 @@ class Tensor(TensorInfo):
         known = whole.value if whole.elements is None else whole.elements
         if known is not None:
             return list(known.reshape(-1).tolist())
-        count = self.numel
+        count = product(map(current().canonical, self.shape))
         if isinstance(count, Term):
             raise Unsupported("a list of sizes or axes must have a length that is known")
+        if not self.rank:
+            return [results_of(aten.item, whole.to(I64))]
         flat = whole.to(I64).view(count)
         return [results_of(aten.item, flat.narrow(0, index, 1)) for index in range(count)]
 
     def item(self) -> Size:
         require(self.numel == 1, "expected a tensor of one element")
-        return self.view(1).ints()[0]
+        return (self.view(1) if self.rank else self).ints()[0]
 
     def truth(self) -> Truth:
         require(self.numel == 1, "expected a tensor of one element")

@@ -1,7 +1,8 @@
 """The walk over linalg's ops.
 
-An `index` is a size, and an `i1` that sizes decide is a condition. Any other scalar is a tensor of
-rank 0 or, in the body of a structured op, one with an axis for each loop.
+An `index`, or its cast to `i64`, is a size, and an `i1` that sizes decide is a condition.
+Any other scalar is a tensor of rank 0 or, in the body of a structured op, one with an axis for each
+loop.
 """
 
 from __future__ import annotations

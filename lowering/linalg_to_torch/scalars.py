@@ -14,6 +14,7 @@ from onnx_lower.dialects import dtypes, sizes
 from onnx_lower.dialects.builtin_tensors import literal_of
 from onnx_lower.dialects.dtypes import BOOL, I8, I64
 from onnx_lower.dialects.errors import Unsupported
+from onnx_lower.dialects.sizes import Term
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.broadcasting import broadcast
@@ -116,7 +117,13 @@ def _computed(text: str, source: Any, operands: Sequence[Any]) -> Any:
 
 
 @reads(*(text for text in _ON_NUMBERS if " " not in text))
-def _arithmetic(_: LinalgReader, source: Any, *operands: Any) -> Any:
+def _arithmetic(reader: LinalgReader, source: Any, *operands: Any) -> Any:
+    if reader.counters is None and any(isinstance(x, Term) for x in operands):
+        # What is chosen among sizes is a size, which need not fit a tensor until it is chosen.
+        operands = tuple(
+            x.item() if isinstance(x, Tensor) and x.dtype == I64 and not x.rank else x
+            for x in operands
+        )
     return _computed(source.name, source, operands)
 
 
@@ -137,7 +144,10 @@ def _comparison(_: LinalgReader, source: Any, a: Any, b: Any) -> Any:
 
 @reads(*(f"arith.{name}" for name in ("extf", "truncf", "extsi", "sitofp", "fptosi", "trunci")))
 @reads("arith.extui", "arith.uitofp", "arith.fptoui", "arith.index_cast")
-def _conversion(_: LinalgReader, source: Any, value: Any) -> Tensor:
+def _conversion(_: LinalgReader, source: Any, value: Any) -> Any:
+    is_size = source.name == "arith.index_cast" and not isinstance(value, Tensor)
+    if is_size and dtype_of(source.results[0]) == I64:
+        return value
     x, dtype = as_tensor(value, dtype_of(source.operands[0])), dtype_of(source.results[0])
     if source.name == "arith.fptoui":
         x = x.to(dtypes.unsigned(dtype))
@@ -151,8 +161,8 @@ def _conversion(_: LinalgReader, source: Any, value: Any) -> Tensor:
 
 
 @reads("arith.bitcast")
-def _bit_cast(_: LinalgReader, source: Any, x: Tensor) -> Tensor:
-    return op(aten.view_dtype, x, dtype_of(source.results[0]))
+def _bit_cast(_: LinalgReader, source: Any, x: Any) -> Tensor:
+    return op(aten.view_dtype, as_tensor(x, I64), dtype_of(source.results[0]))
 
 
 @reads("arith.constant")

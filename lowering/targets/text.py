@@ -61,9 +61,10 @@ class ModuleText:
             self.callees[callee] = f"@{unique_name(callee.name, self._taken)}"
         return self.callees[callee]
 
-    def functions(self, graph: Graph, writer: type[TextWriter], head: str = "@main") -> list[str]:
-        """The graph's function, and after it those that it calls."""
-        texts, written = [writer(self).function(graph, head)], 0
+    def functions(self, graph: Graph, writer: type[TextWriter]) -> list[str]:
+        """The graph as `@main`, and after it the functions that it is the first to call."""
+        written = len(self.callees)
+        texts = [writer(self).function(graph, "@main")]
         while pending := list(self.callees.items())[written:]:
             written += len(pending)
             for callee, name in pending:

@@ -16,10 +16,12 @@ from onnx_lower.dialects.types import TensorType, shapes_agree
 from onnx_lower.text.parsing import context, parse_module
 from onnx_lower.text.passes import PASSES
 from support import strategies, text_of
+from support.mlir import run_in_mlir
 
 EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "12"))
 SEED = int(os.environ.get("ONNX_LOWER_SEED", "0"))
 GRAPH_SHARES = 8
+TORCH_PASSES = {name: step for name, step in PASSES.items() if "linalg" not in name}
 SETTINGS = settings(
     max_examples=EXAMPLES,
     deadline=None,
@@ -58,6 +60,17 @@ def agreed_result(model, feeds):
     assert_close(result, answers[0])
 
 
+def check_linalg(model, feeds, expected):
+    """MLIR's own passes run the text, and so does our engine once it has been read back."""
+    try:
+        text = text_of(onnx_lower.lower(model, emit="linalg"))
+    except onnx_lower.Error as error:
+        assert "which linalg lacks" in str(error)
+        return
+    assert_close(run_in_mlir(text, feeds, expected), expected)
+    assert_close(onnx_lower.compile(parse_module(text, "text", Path())).run(feeds), expected)
+
+
 def check_properties(model, feeds):
     note(onnx.printer.to_text(model)[:3000])
     note({name: x if x.size < 9 else x.shape for name, x in feeds.items()})
@@ -74,8 +87,10 @@ def check_properties(model, feeds):
 
     assert_close(onnx_lower.compile(model, "native").run(feeds), expected)
 
+    check_linalg(model, feeds, expected)
+
     module = onnx_lower.lower(model, emit="onnx")
-    for name, definition in PASSES.items():
+    for name, definition in TORCH_PASSES.items():
         step = definition(simplify=False) if name == "convert-onnx-to-torch" else definition()
         step.apply(context(), module)
         assert_close(onnx_lower.compile(module, "interpreter").run(feeds), expected)

@@ -46,7 +46,7 @@ def doublings(size: Size) -> Size:
 
 
 def power_of_two(exponent: Size) -> Tensor:
-    return constant(1, I64) << exponent
+    return constant(2**exponent, I64) if isinstance(exponent, int) else constant(1, I64) << exponent
 
 
 def _earlier(x: Tensor, axis: int, round_: Size) -> Tensor:

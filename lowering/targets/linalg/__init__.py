@@ -11,7 +11,11 @@ from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.checks import add_checks
 from onnx_lower.lowering.targets.constants import PACKED_TYPES, store_as_bytes
 from onnx_lower.lowering.targets.joins import isolate_joined_values
-from onnx_lower.lowering.targets.linalg.forms import decompose_for_linalg, stretch_unknown_sizes
+from onnx_lower.lowering.targets.linalg.forms import (
+    copy_returned_slices,
+    decompose_for_linalg,
+    stretch_unknown_sizes,
+)
 from onnx_lower.lowering.targets.linalg.writer import WRITTEN_OPS, LinalgWriter
 from onnx_lower.lowering.targets.refusal import not_numbers, refuse_ops, refuse_values
 from onnx_lower.lowering.targets.sequences import is_ranked_sequence, store_sequences
@@ -42,6 +46,7 @@ def _to_loops(graph: Graph) -> None:
     stretch_unknown_sizes(graph)
     store_as_bytes(graph, {BOOL, *PACKED_TYPES})
     rewrite_regions(graph, isolate_joined_values)
+    copy_returned_slices(graph)
     fuse(graph)
     refuse_ops(graph, "linalg", WRITTEN_OPS)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F16, F32, F64, I32
-from onnx_lower.dialects.torch.operands import Binary, Conversion, Reshape, Unary
+from onnx_lower.dialects.torch.operands import Binary, Conversion, Reshape, Sum, Unary
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.builder import Builder
 from onnx_lower.lowering.ir.context import op
 from onnx_lower.lowering.ir.functions import where
 from onnx_lower.lowering.ir.graph import Graph
@@ -24,6 +25,8 @@ from onnx_lower.lowering.targets.forms import LEGAL, again, in_float32, in_piece
 from onnx_lower.lowering.targets.functions import FUNCTIONS, float_power
 from onnx_lower.lowering.targets.linalg.arithmetic import SPELLINGS
 from onnx_lower.lowering.targets.shapes import stretched
+from onnx_lower.lowering.targets.sums import UNKNOWN_SUMS, in_two_steps
+from onnx_lower.lowering.torch_to_loops.fusion import RESHAPES
 
 _MAX_MULTIPLIED = 4  # the largest power that is written as products
 
@@ -80,7 +83,14 @@ def _reduction(reduction: Any, result: Tensor) -> Tensor | None:
     return in_float32(reduction, result) if hasattr(reduction, "dtype") else None
 
 
-FORMS.update(dict.fromkeys([aten.sum, aten.prod, aten.amax, aten.amin], _reduction))
+FORMS.update(dict.fromkeys([aten.prod, aten.amax, aten.amin], _reduction))
+
+
+@FORMS.on(aten.sum)
+def _sum(total: Sum[Tensor], result: Tensor) -> Tensor | None:
+    y = in_two_steps(total)
+    return _reduction(total, result) if y is None else y
+
 
 _BROADCASTS = Rewrites()
 
@@ -93,8 +103,30 @@ def _broadcast(broadcast: Reshape[Tensor], result: Tensor) -> Tensor | None:
 
 
 def decompose_for_linalg(graph: Graph) -> bool:
-    return rewrite(graph, FORMS, RULES, expands=True, but=LEGAL)
+    changed = rewrite(graph, UNKNOWN_SUMS, RULES)
+    return changed | rewrite(graph, FORMS, RULES, expands=True, but=LEGAL)
 
 
 def stretch_unknown_sizes(graph: Graph) -> bool:
     return rewrite(graph, _BROADCASTS, folds=False, expands=True, but=LEGAL)
+
+
+def _may_be_strided(x: Any) -> bool:
+    while isinstance(x, Tensor) and x.node and x.node.op in RESHAPES:
+        x = x.node.args.input
+    if not isinstance(x, Tensor) or not x.node or None not in x.static_shape:
+        return False
+    given = (y for block in x.node.blocks for y in block.results)
+    return x.node.op is aten.slice or any(map(_may_be_strided, given))
+
+
+def copy_returned_slices(graph: Graph) -> None:
+    """MLIR would return a strided view of unknown sizes where it promises a dense buffer.
+
+    A pad of nothing is the one copy that it does not fold away.
+    """
+    with Builder(graph, folds=False):
+        graph.body.results = tuple(
+            op(aten.pad, y, (0, 0), 0) if _may_be_strided(y) and y.rank else y
+            for y in graph.body.results
+        )

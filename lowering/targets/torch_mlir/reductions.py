@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from onnx_lower.dialects import dtypes
@@ -14,7 +13,6 @@ from onnx_lower.dialects.torch.operands import (
     Convolution,
     MaxPool,
     Position,
-    Sum,
     TopK,
 )
 from onnx_lower.lowering.ir import aten
@@ -31,32 +29,14 @@ from onnx_lower.lowering.targets.forms import (
     legal,
     op_of,
 )
+from onnx_lower.lowering.targets.sums import in_two_steps
 from onnx_lower.lowering.targets.torch_mlir.table import FORMS
-
-_LONG_SUM = 1 << 16  # terms that may be added one after the other in float32
 
 # IREE has no running product, does not pivot, and rounds a log-probability near 0 to 0.
 FORMS.update(DECOMPOSITIONS.only({aten.cumprod, aten.det, aten.log_softmax}))
 
 
 FORMS.update(dict.fromkeys([aten.layer_norm, aten.mean, aten.softmax, aten.cumsum], in_float32))
-
-
-def in_two_steps(total: Sum[Tensor]) -> Tensor | None:
-    """A very long sum of float32 as a sum of partial sums, which does not drift."""
-    x, axes = total.input, total.input.axes(total.dim)
-    sizes = [x.static_shape[axis] or 1 for axis in axes]
-    if x.dtype != dtypes.F32 or math.prod(sizes) <= _LONG_SUM:
-        return None
-    length, axis = max(zip(sizes, axes))
-    if length > _LONG_SUM:
-        block = 1 << length.bit_length() // 2
-        later_axes: list[tuple[Size, Size]] = [(0, 0)] * (x.rank - axis - 1)
-        padded = x.pad([(0, -length % block), *later_axes])
-        x = padded.unflatten(axis, -(-length // block), block).sum(axis + 1)
-    else:
-        x = x.sum(axis, keep=True)
-    return x.sum(axes, total.keepdim)
 
 
 FORMS.on(aten.sum)(lambda total, _: in_two_steps(total))

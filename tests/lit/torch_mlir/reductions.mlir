@@ -65,8 +65,9 @@ func.func @long_sum(%x: !torch.vtensor<[1048576],f32>) -> (!torch.vtensor<[1],f3
 // CHECK: %[[SLICE:[0-9]+]] = torch.aten.slice.Tensor %x, %int0, %int0, %int1, %int1 : {{.*}} -> !torch.vtensor<[1],f32>
 // CHECK: %[[LIST:[0-9]+]] = torch.prim.ListConstruct %int1, %int0 :
 // CHECK: %[[CONSTANT_PAD_ND:[0-9]+]] = torch.aten.constant_pad_nd %[[SLICE]], %[[LIST]], %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[2],f32>
-// CHECK: %[[MUL:[0-9]+]] = torch.aten.mul.Tensor %x, %[[CONSTANT_PAD_ND]] : {{.*}} -> !torch.vtensor<[2],f32>
-// CHECK: func.return %[[MUL]] :
+// CHECK: %[[MUL:[0-9]+]] = torch.aten.mul.Tensor %[[CONSTANT_PAD_ND]], %x : {{.*}} -> !torch.vtensor<[2],f32>
+// CHECK: %[[WHERE:[0-9]+]] = torch.aten.where.self %{{[0-9]+}}, %[[MUL]], %x :
+// CHECK: func.return %[[WHERE]] :
 func.func @running_product(%x: !torch.vtensor<[2],f32>) -> (!torch.vtensor<[2],f32>) {
   %int0 = torch.constant.int 0
   %int6 = torch.constant.int 6
