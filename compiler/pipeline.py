@@ -19,6 +19,7 @@ from onnx_lower.lowering.ir.writing import write_graph
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
 from onnx_lower.lowering.passes.batch_norm import fold_batch_norm
 from onnx_lower.lowering.passes.decompositions import NORMS, WHOLE_OPS, decompose
+from onnx_lower.lowering.passes.quantization import fuse_quantization
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.shapes import with_explicit_broadcasts
@@ -36,14 +37,16 @@ CONVERT, SIMPLIFY = "convert-onnx-to-torch", "torch-simplify"
 PASSES: dict[str, Callable[[Graph], bool]] = {
     "fold-batch-norm": fold_batch_norm,
     "recognise-whole-ops": recognise_whole_ops,
+    "fuse-quantization": fuse_quantization,
     "decompose-norms": partial(decompose, unwanted=NORMS),
     "decompose-whole-ops": partial(decompose, unwanted=WHOLE_OPS),
     "legalize-for-torch-mlir": legalize_for_torch_mlir,
 }
 
-# What follows the conversion. A target gets the first list, and then the stages in its package.
-FOR_ENGINES = ["fold-batch-norm", "recognise-whole-ops"]
-FOR_TORCH_TEXT = [*FOR_ENGINES, "decompose-norms", "legalize-for-torch-mlir"]
+# What follows the conversion. A target gets the second list, and then the stages in its package.
+FOR_INTERPRETER = ["fold-batch-norm", "recognise-whole-ops"]
+FOR_HARDWARE = [*FOR_INTERPRETER, "fuse-quantization"]
+FOR_TORCH_TEXT = [*FOR_INTERPRETER, "decompose-norms", "legalize-for-torch-mlir"]
 
 # Called with the name of each pass that has run, and its result.
 Observer: TypeAlias = Callable[[str, Graph], None]
@@ -72,6 +75,12 @@ def lowered(
     return graph
 
 
+def as_lowered_here(graph: Graph) -> Graph:
+    """Readies a graph that was read from the torch dialect for a target."""
+    fuse_quantization(with_explicit_broadcasts(graph))
+    return graph
+
+
 def for_target(graph: Graph, target: str, observe: Observer = _ignore) -> TargetText:
     """Runs the target's own stages."""
     from onnx_lower.lowering.targets.text import TargetText
@@ -96,8 +105,8 @@ def emitted(
     if is_lowered:
         from onnx_lower.lowering.ir.reading import read_program
 
-        return for_target(with_explicit_broadcasts(read_program(module, RULES)), emit, observe)
-    return for_target(lowered(module, FOR_ENGINES, observe), emit, observe)
+        return for_target(as_lowered_here(read_program(module, RULES)), emit, observe)
+    return for_target(lowered(module, FOR_HARDWARE, observe), emit, observe)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from onnx_lower.dialects.errors import Error
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.writing import write_graph
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
-from onnx_lower.pipeline import CONVERT, FOR_ENGINES, FOR_TORCH_TEXT, SIMPLIFY, Emit, lowered
+from onnx_lower.pipeline import CONVERT, FOR_HARDWARE, FOR_TORCH_TEXT, SIMPLIFY, Emit, lowered
 from onnx_lower.running.program import Engine
 
 
@@ -26,7 +26,7 @@ def _stages(piece: Piece, emit: Emit) -> list[tuple[str, ModuleOp]]:
         first = SIMPLIFY if stages else "lowering"
         stages.append((first if name == CONVERT else name, write_graph(graph)))
 
-    lowered(imported, FOR_TORCH_TEXT if emit == "torch" else FOR_ENGINES, observe)
+    lowered(imported, FOR_TORCH_TEXT if emit == "torch" else FOR_HARDWARE, observe)
     if emit == "linalg":
         stages.append(("convert-torch-to-linalg", api.lower(piece.model, emit=emit)))
     return stages

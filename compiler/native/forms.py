@@ -2,48 +2,41 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import F32, I8, I32, U8, Array
+from onnx_lower.dialects.dtypes import F32, I32, U8, Array
 from onnx_lower.dialects.torch.operands import Binary, Convolution, MaxPool, Reduction
+from onnx_lower.dialects.torch.record import Shape
+from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.constants import constant_value
 from onnx_lower.lowering.ir.context import op
-from onnx_lower.lowering.ir.folding import evaluated
-from onnx_lower.lowering.ir.graph import Graph, values_in, with_tensors
+from onnx_lower.lowering.ir.functions import cat
+from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.ir.rules import Rewrites
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions import decompose
+from onnx_lower.lowering.passes.decompositions.matrices import untransposed
+from onnx_lower.lowering.passes.decompositions.quantization import QUANTIZING
+from onnx_lower.lowering.passes.quantization import fuse_quantization
+from onnx_lower.lowering.passes.quantization.byte_products import CentredBytes, centred_bytes
 from onnx_lower.lowering.passes.recognition import centring
+from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.native.kernels.matrices import byte_offsets
 from onnx_lower.native.kernels.quantized import QuantizedMatrix
 from onnx_lower.native.ops import BYTE_MATMUL, QUANTIZED_MATMUL
 
 _MIN_QUANTIZED = 1 << 14  # elements; a smaller matrix stays in the cache as floats
-_DEPTH = 12
 _MAX_SLICES = 7
+_MAX_TAPS = 64  # of a convolution of bytes whose windows are copied into rows
 
 
 FORMS = Rewrites()
-
-
-def _value(x: Tensor, depth: int = _DEPTH) -> Array | None:
-    """Of a tensor that a few ops make from constants."""
-    node = x.node
-    if x.value is not None or not depth or node is None or None in x.static_shape:
-        return x.value
-    if node.blocks or node.op.random or len(node.results) != 1:
-        return None
-    values = {}
-    for operand in values_in(node.args):
-        values[operand] = _value(operand, depth - 1) if isinstance(operand, Tensor) else None
-        if values[operand] is None:
-            return None
-    return evaluated(node.op, with_tensors(node.args, values.get), x) if values else None
 
 
 def _dequantized(b: Tensor) -> QuantizedMatrix | None:
@@ -61,27 +54,13 @@ def _dequantized(b: Tensor) -> QuantizedMatrix | None:
         return None
     parts = []
     for tensor in codes, zeros, scaled.other:
-        if (value := _value(tensor)) is None:
+        if (value := constant_value(tensor)) is None:
             return None
         value = np.broadcast_to(value, b.static_shape)  # type: ignore[arg-type]
         for move in reversed(moves):
             value = move.op.evaluate(value, *move.args[1:])
         parts.append(value)
     return QuantizedMatrix.of(*parts)
-
-
-class _CentredBytes(NamedTuple):
-    codes: Tensor
-    zero: Tensor
-
-
-def _centred_bytes(x: Tensor) -> _CentredBytes | None:
-    """Looks for `codes.to(int32) - zero`."""
-    wide, zero = x.made_by(aten.sub) or (x, constant(0, I32))
-    narrow = wide.made_by(aten.to_dtype)
-    if x.dtype == I32 and narrow and narrow.input.dtype in (U8, I8) and wide.shape == x.shape:
-        return _CentredBytes(narrow.input, zero)
-    return None
 
 
 @FORMS.on(aten.matmul)
@@ -91,35 +70,50 @@ def _matmul(product: Binary[Tensor], _: Tensor) -> Tensor | None:
         return None
     if a.dtype == F32 and b.numel >= _MIN_QUANTIZED and (weights := _dequantized(b)):
         return op(QUANTIZED_MATMUL, a, weights)
-    if not (found := _centred_bytes(a)) or found.zero.static_shape[-1:] not in ((), (1,)):
-        return None
-    if (value := _value(b)) is None or byte_offsets(value) is None:
-        return None
-    codes, zero = found
-    if codes.dtype == I8:
-        codes, zero = codes.to(U8) ^ 128, zero + 128
-    return op(BYTE_MATMUL, codes, zero, b)
+    found = centred_bytes(a, (-1,))
+    whole = constant_value(b) if found else None
+    return _byte_product(found, whole) if found and whole is not None else None
 
 
-def _fits_codes(centred: _CentredBytes) -> bool:
-    if widened := centred.zero.made_by(aten.to_dtype):
-        return widened.input.dtype == centred.codes.dtype
-    zero = _value(centred.zero)
-    return zero is not None and bool((zero.astype(centred.codes.dtype) == zero).all())
+def _byte_product(x: CentredBytes, weights: Array) -> Tensor | None:
+    """The kernel takes unsigned bytes, four at a time."""
+    spare = -len(weights) % 4
+    weights = np.pad(weights, [(0, spare), (0, 0)])
+    if byte_offsets(weights) is None:
+        return None
+    codes, zero = x.stored_as(U8)
+    return op(BYTE_MATMUL, codes.pad([(0, spare)]), zero, constant(weights, I32))
+
+
+def _window_rows(x: CentredBytes, conv: Convolution[Tensor], counts: Shape) -> Tensor:
+    """[batch, *counts, taps * channels]"""
+    last = x._replace(codes=x.codes.move_axis(1, -1))
+    taps = [last.padded([*zip(conv.padding, conv.padding), (0, 0)])]
+    window = zip(conv.weight.static_shape[2:], conv.stride, conv.dilation, counts)
+    for axis, (width, step, gap, count) in enumerate(window, 1):
+        starts, span = range(0, (width or 0) * gap, gap), extent(count, step)
+        taps = [tap.slice(axis, at, at + span, step) for tap in taps for at in starts]
+    return cat([tap.view(tap.shape[0], *counts, tap.shape[-1]) for tap in taps], -1)
 
 
 @FORMS.on(aten.convolution)
-def _convolution(conv: Convolution[Tensor], _: Tensor) -> Tensor | None:
-    """On integers, it runs in float32 wherever no sum can leave the range that is exact."""
-    x = conv.input
-    found = _centred_bytes(x) if conv.bias is None and not conv.transposed else None
-    if not found or 0 in x.static_shape or not _fits_codes(found):
+def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor | None:
+    """Of bytes. With groups, it runs in float32 wherever no sum can leave the exact range."""
+    if conv.transposed:
+        return untransposed(conv, result.shape) if result.dtype == I32 else None
+    x = centred_bytes(conv.input, tuple(range(result.rank)))
+    if not x or (w := constant_value(conv.weight)) is None or not w.size:
         return None
-    if (w := _value(conv.weight)) is None or not w.size:
-        return None
-    if np.abs(w).reshape(len(w), -1).sum(1).max() * 255 >= 2**24:
-        return None
-    return op(aten.convolution, *conv._replace(input=x.to(F32), weight=constant(w, F32))).to(I32)
+    y = None
+    if conv.groups == 1 and math.prod(w.shape[2:]) <= _MAX_TAPS:
+        x = x._replace(zero=x.zero.view()).stored_as(U8)
+        rows = x._replace(codes=_window_rows(x, conv, result.shape[2:]))
+        y = _byte_product(rows, np.moveaxis(w, 1, -1).reshape(len(w), -1).T)
+        y = None if y is None else y.move_axis(-1, 1)
+    if y is None and np.abs(w).reshape(len(w), -1).sum(1).max() * 255 < 2**24:
+        exact = conv._replace(input=conv.input.to(F32), weight=constant(w, F32), bias=None)
+        y = op(aten.convolution, *exact).to(I32)
+    return y if y is None or conv.bias is None else y + conv.bias.along(1, y.rank)
 
 
 @FORMS.on(aten.max_pool2d, aten.max_pool3d)
@@ -154,6 +148,8 @@ def _wide_mean(mean: Reduction[Tensor], result: Tensor) -> Tensor | None:
 
 
 def use_native_forms(graph: Graph) -> None:
-    rewrite(graph, FORMS, folds=False)
+    fuse_quantization(graph)
+    decompose(graph, QUANTIZING)
+    rewrite(graph, FORMS, RULES, expands=True)
     rewrite(graph, WIDE_MEANS, folds=False)
     decompose(graph, {aten.mean})

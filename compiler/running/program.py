@@ -32,7 +32,7 @@ from onnx_lower.lowering.onnx_to_torch.dimension_names import Axis, tied_axes
 from onnx_lower.lowering.onnx_to_torch.walk import unsupported_nodes
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.pipeline import FOR_ENGINES, compiling, lowered
+from onnx_lower.pipeline import FOR_INTERPRETER, compiling, lowered
 from onnx_lower.running.source import Source
 
 Engine: TypeAlias = Literal["native", "interpreter"]
@@ -197,7 +197,7 @@ class Program:
                 of = with_shape(of, ranks[name]) if name in ranks else of
                 inputs[at] = Input(name, of, dims if variation.trusts_names else ())
             module = with_inputs(module, inputs)
-        return lowered(module, FOR_ENGINES, declared_ranks=False)
+        return lowered(module, FOR_INTERPRETER, declared_ranks=False)
 
     def _planned(self, graph: Graph) -> Plan:
         if self._engine == "native":

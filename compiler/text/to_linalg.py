@@ -19,9 +19,8 @@ from onnx_lower.dialects.torch.syntax import TorchOperation
 from onnx_lower.dialects.types import TensorType, TorchType
 from onnx_lower.lowering.ir.reading import read_function
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.lowering.targets.shapes import with_explicit_broadcasts
 from onnx_lower.lowering.targets.text import ModuleText
-from onnx_lower.pipeline import for_target
+from onnx_lower.pipeline import as_lowered_here, for_target
 from onnx_lower.text.parsing import parse_module
 
 
@@ -66,7 +65,7 @@ def convert_to_linalg(ctx: Context, module: ModuleOp) -> None:
             continue
         if not is_one_block(function):
             raise Error(f"the function {quoted(function.sym_name.data)} has several blocks")
-        target = for_target(with_explicit_broadcasts(read_function(function, RULES)), "linalg")
+        target = for_target(as_lowered_here(read_function(function, RULES)), "linalg")
         written = text.text(text.functions(target.graph, target.writer), {})
         parsed = parse_module(written, "linalg", Path(), ctx, False, text.weights.arrays)
         converted, *helpers = map(parsed.body.block.detach_op, list(parsed.ops))

@@ -15,6 +15,7 @@ PASS_NAMES = (
     "torch-simplify",
     "fold-batch-norm",
     "recognise-whole-ops",
+    "fuse-quantization",
     "decompose-norms",
     "decompose-whole-ops",
     "legalize-for-torch-mlir",

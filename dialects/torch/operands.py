@@ -243,6 +243,44 @@ class Fft(NamedTuple, Generic[T]):
     dim: int
 
 
+class Quantization(NamedTuple, Generic[T]):
+    input: T
+    scale: T
+    zero_point: T
+    axis: int
+    block_size: int  # or 0
+
+
+class PerTensor(NamedTuple, Generic[T]):
+    input: T
+    scale: float
+    zero_point: int
+    quant_min: int
+    quant_max: int
+    dtype: DType | int  # torch's number for it, where it is the input's type
+
+
+class PerChannel(NamedTuple, Generic[T]):
+    input: T
+    scales: T
+    zero_points: T
+    axis: int
+    quant_min: int
+    quant_max: int
+    dtype: DType | int
+
+
+class Rescale(NamedTuple, Generic[T]):
+    input: T
+    scale: T
+    zero_point: T
+
+
+class Table(NamedTuple, Generic[T]):
+    input: T
+    table: T
+
+
 class Integers(NamedTuple):
     a: Size
     b: Size

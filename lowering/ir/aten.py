@@ -140,6 +140,20 @@ view_as_complex = _op("aten.view_as_complex", operands.Unary[Tensor])
 view_as_real = _op("aten.view_as_real", operands.Unary[Tensor])
 fft = _op("aten.fft_fft", operands.Fft[Tensor])
 
+# Quantization.
+quantize = _op("onnx_lower.quantize", operands.Quantization[Tensor])
+dequantize = _op("onnx_lower.dequantize", operands.Quantization[Tensor])
+rescale = _op("onnx_lower.rescale", operands.Rescale[Tensor])
+table = _op("onnx_lower.table", operands.Table[Tensor])
+quantize_per_tensor = _op("quantized_decomposed.quantize_per_tensor", operands.PerTensor[Tensor])
+quantize_per_channel = _op("quantized_decomposed.quantize_per_channel", operands.PerChannel[Tensor])
+dequantize_per_tensor = _op(
+    "quantized_decomposed.dequantize_per_tensor", operands.PerTensor[Tensor]
+)
+dequantize_per_channel = _op(
+    "quantized_decomposed.dequantize_per_channel", operands.PerChannel[Tensor]
+)
+
 # Scalars.
 add_int = _op("aten.add.int", operands.Integers)
 sub_int = _op("aten.sub.int", operands.Integers)

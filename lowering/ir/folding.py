@@ -68,6 +68,8 @@ def fold(record: AnyOp, args: Sequence[Any], result: Any, integers_only: bool) -
     read = sum(tensor.value.size for tensor in tensors if tensor.value is not None)
     if read > MAX_FOLDED or size > max(read, MAX_GROWTH) or (integers_only and not followed):
         return None
+    if record is aten.dequantize and (size > 1 or first.dtype == I32):
+        return None  # a back end wants the integers
     if record is aten.to_dtype and _is_quantized_weight(first, result):
         return None
     return evaluated(record, known, result)

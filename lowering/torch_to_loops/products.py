@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.dtypes import DType
 from onnx_lower.dialects.loops.nest import Affine, Apply, Load, Nest, Scalar, counters
 from onnx_lower.dialects.sizes import Size, product, same
 from onnx_lower.dialects.torch.operands import AveragePool, Binary, Convolution, MaxPool
@@ -16,6 +17,11 @@ from onnx_lower.lowering.ir.functions import full
 from onnx_lower.lowering.ir.rules import Rewrites
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.passes.decompositions.matrices import untransposed
+from onnx_lower.lowering.passes.quantization.byte_products import (
+    convolution_bytes,
+    matmul_bytes,
+    plain_bytes,
+)
 from onnx_lower.lowering.torch_to_loops.nodes import computed_by
 from onnx_lower.lowering.torch_to_loops.reductions import identity_of
 from onnx_lower.lowering.torch_to_loops.table import broadcast_indices, converted, number
@@ -24,19 +30,25 @@ PRODUCTS = Rewrites()
 
 
 def _contraction(
-    sizes: Sequence[Size], rank: int, a: Load, b: Load, name: str, initial: Scalar | None = None
+    sizes: Sequence[Size],
+    rank: int,
+    a: Load,
+    b: Load,
+    name: str,
+    result: DType,
+    initial: Scalar | None = None,
 ) -> Tensor:
     """The first `rank` loops are the result's."""
-    wide = dtypes.working(a.dtype)
+    wide = dtypes.working(result)
     term = Apply(aten.mul, wide, (converted(a, wide), converted(b, wide)))
     initial = converted(initial or number(0, wide), wide)
-    name *= a.dtype == wide  # xDSL's named ops have one float type throughout
+    name *= result == wide  # xDSL's named ops have one float type throughout
     return computed_by(Nest(tuple(sizes), term, tuple(range(rank)), aten.add, initial, name))
 
 
 @PRODUCTS.on(aten.matmul)
 def _matmul(matmul: Binary[Tensor], result: Tensor) -> Tensor:
-    a, b = matmul
+    a, b = plain_bytes(matmul_bytes(matmul)) or matmul
     shape = result.shape
     if b.rank <= 2 < a.rank:
         a = a.flatten(0, -2)
@@ -47,7 +59,9 @@ def _matmul(matmul: Binary[Tensor], result: Tensor) -> Tensor:
     left = Load(a, (*broadcast_indices(a.shape[:-2], batch), *rows, inner))
     right = Load(b, (*broadcast_indices(b.shape[:-2], batch), inner, *columns))
     is_named = a.rank == b.rank == 2
-    y = _contraction((*shape, a.shape[-1]), len(shape), left, right, "matmul" * is_named)
+    y = _contraction(
+        (*shape, a.shape[-1]), len(shape), left, right, "matmul" * is_named, result.dtype
+    )
     return y.view(*result.shape).to(result.dtype)
 
 
@@ -89,15 +103,16 @@ def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor:
     is_depthwise = groups > 1 and same(channels, 1)
     if result.rank == 3 and not is_depthwise:  # only those of two axes have names
         return op(aten.convolution, *_with_unit_height(conv)).squeeze(2)
+    x, w = plain_bytes(convolution_bytes(conv)) or conv[:2]
     filters = conv.weight.shape[0] // groups
     # These loops are left out where they would not loop.
     per_group = [groups] * (groups > 1)
     per_filter = [] if is_depthwise and same(filters, 1) else [filters]
     per_channel = [] if is_depthwise else [channels]
     kernel = conv.weight.shape[2:]
-    x = _padded(conv.input, conv.padding, result.shape, [*map(extent, kernel, conv.dilation)], 0)
+    x = _padded(x, conv.padding, result.shape, [*map(extent, kernel, conv.dilation)], 0)
     x = x.unflatten(1, *per_group, *per_channel)
-    w = conv.weight.view(*per_group, *per_filter, *per_channel, *kernel)
+    w = w.view(*per_group, *per_filter, *per_channel, *kernel)
 
     shape = (result.shape[0], *per_group, *per_filter, *result.shape[2:])
     loops = counters(len(shape) + len(per_channel) + len(kernel))
@@ -108,7 +123,9 @@ def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor:
     bias = None if conv.bias is None else Load(conv.bias.view(*shape[1:outputs]), loops[1:outputs])
     name = "conv_2d_ngchw_gfchw" if per_group else "conv_2d_nchw_fchw"
     name *= len(kernel) == 2 and not is_depthwise
-    y = _contraction((*shape, *per_channel, *kernel), len(shape), pixel, weight, name, bias)
+    y = _contraction(
+        (*shape, *per_channel, *kernel), len(shape), pixel, weight, name, result.dtype, bias
+    )
     return y.view(*result.shape).to(result.dtype)
 
 

@@ -11,7 +11,8 @@ from onnx_lower.lowering import Tensor, constant, if_else, lowers, require, wher
 from onnx_lower.lowering.onnx_to_torch.operators._fields import unpacked
 from onnx_lower.lowering.onnx_to_torch.operators.attention import MICROSOFT
 from onnx_lower.lowering.onnx_to_torch.operators.microsoft import plus
-from onnx_lower.lowering.onnx_to_torch.operators.quantization import dequantize_linear, spread
+from onnx_lower.lowering.onnx_to_torch.operators.quantization import dequantize_linear
+from onnx_lower.lowering.passes.decompositions.quantization import spread
 
 # What the 16 codes of bitsandbytes stand for, as shares of a block's largest magnitude.
 _FP4 = [sign * step / 12 for sign in (1, -1) for step in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]

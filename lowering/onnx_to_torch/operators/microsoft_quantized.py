@@ -8,19 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx_lower.dialects.dtypes import F32, I64, DType
-from onnx_lower.lowering import Invalid, Tensor, lowers, positions, require, where
+from onnx_lower.lowering import Invalid, Tensor, constant, lowers, positions, require, where
 from onnx_lower.lowering.onnx_to_torch.operators import activations, pooling
 from onnx_lower.lowering.onnx_to_torch.operators.attention import MICROSOFT, Attender, require_unset
 from onnx_lower.lowering.onnx_to_torch.operators.microsoft import embedding_outputs, plus
 from onnx_lower.lowering.onnx_to_torch.operators.quantization import (
-    centred,
     dequantize_linear,
     dynamic_quantize_linear,
     matmul_integer,
     per_column,
     qlinear_conv,
     quantize_linear,
-    quantized,
+    requantized,
 )
 from onnx_lower.lowering.onnx_to_torch.operators.recurrent import Weights, run_lstm
 from onnx_lower.lowering.onnx_to_torch.operators.slicing import concat
@@ -72,10 +71,9 @@ def quantized_gemm(
     a = a.transpose() if transA else a
     b = b.transpose() if transB else b
     sums = plus(matmul_integer(a, b, a_zero, b_zero), c)
-    y = sums.to(F32) * (a_scale.view() * per_column(b_scale) * alpha)
-    if scale is not None:
-        y = y / scale.view()
-    return y if zero is None else quantized(y, zero.view(), zero.dtype)
+    factor = a_scale.view() * per_column(b_scale) * alpha
+    factor = factor if scale is None else factor / scale.view()
+    return sums.to(F32) * factor if zero is None else requantized(sums, factor, zero.view(), -1)
 
 
 @dataclass
@@ -174,11 +172,11 @@ def quantized_embed_layer_norm(
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    return centred(x, None if zero is None else zero.view(), F32) * scale.view()
+    return dequantize_linear(x, scale.view().to(F32), None if zero is None else zero.view())
 
 
 def _requantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    return quantized(y / scale.view(), None if zero is None else zero.view(), dtype)
+    return quantize_linear(y, scale.view(), constant(0, dtype) if zero is None else zero.view())
 
 
 def _binary(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:

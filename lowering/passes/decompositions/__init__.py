@@ -14,6 +14,7 @@ from onnx_lower.lowering.passes.decompositions import (
     matrices,
     networks,
     ordering,
+    quantization,
     scans,
     scatters,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "matrices",
     "networks",
     "ordering",
+    "quantization",
     "scans",
     "scatters",
 ]

@@ -12,7 +12,7 @@ from onnx_lower.dialects.sizes import Size, maximum, product
 from onnx_lower.dialects.torch.operands import Fft, Unary
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.context import op
-from onnx_lower.lowering.ir.control import repeat
+from onnx_lower.lowering.ir.control import if_else, repeat
 from onnx_lower.lowering.ir.functions import arange, stack, where
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions.scans import doublings, power_of_two
@@ -48,8 +48,16 @@ def _roots(numerators: Tensor, denominator: Tensor | Size, dtype: DType) -> Tens
     """`exp(-2 pi i * numerators / denominator)`."""
     turns = numerators.fmod(denominator).to(dtype)
     turns /= denominator.to(dtype) if isinstance(denominator, Tensor) else denominator
-    angles = where(turns > 0.5, 1 - turns, -turns) * (2 * math.pi)
-    return stack([angles.cos(), angles.sin()], -1)
+    turns = where(turns > 0.5, 1 - turns, -turns)
+    # Each angle is taken from the nearest zero of its function, which so comes out exact.
+    mirrored = where(turns > 0.25, 0.5 - turns, where(turns < -0.25, -0.5 - turns, turns))
+    return (stack([0.25 - turns.abs(), mirrored], -1) * (2 * math.pi)).sin()
+
+
+def _directly(x: Tensor) -> Tensor:
+    places = arange(x.shape[-2])
+    roots = _roots(places.unsqueeze(1) * places, maximum(x.shape[-2], 1), x.dtype)
+    return _times(x.unsqueeze(-3), roots).sum(-2)
 
 
 def _by_factors(x: Tensor, rows: int, columns: int) -> Tensor:
@@ -90,7 +98,10 @@ def _by_convolution(x: Tensor) -> Tensor:
 def _transform(x: Tensor) -> Tensor:
     length = x.shape[-2]
     if not isinstance(length, int):
-        return _by_convolution(x)
+        y: Tensor = if_else(
+            length <= _MAX_RADIX, lambda: [_directly(x)], lambda: [_by_convolution(x)]
+        )[0]
+        return y.view(*x.shape)
     rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= (_MAX_RADIX if rows > 1 else MAX_MATRIX):
         return by_matrix(x)

@@ -23,6 +23,7 @@ from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.draws import DRAWS
 from onnx_lower.lowering.targets.forms import LEGAL, again, in_float32, in_pieces, legal
 from onnx_lower.lowering.targets.functions import FUNCTIONS, float_power
+from onnx_lower.lowering.targets.integers import INTEGER_FORMS
 from onnx_lower.lowering.targets.linalg.arithmetic import SPELLINGS
 from onnx_lower.lowering.targets.shapes import stretched
 from onnx_lower.lowering.targets.sums import UNKNOWN_SUMS, in_two_steps
@@ -31,7 +32,10 @@ from onnx_lower.lowering.torch_to_loops.fusion import RESHAPES
 _MAX_MULTIPLIED = 4  # the largest power that is written as products
 
 FORMS = Rewrites(
-    DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS}) | DRAWS | FUNCTIONS
+    DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS})
+    | DRAWS
+    | FUNCTIONS
+    | INTEGER_FORMS
 )
 
 

@@ -10,11 +10,11 @@ from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.targets.constants import store_as_bytes
 from onnx_lower.lowering.targets.forms import LEGAL
-from onnx_lower.lowering.targets.torch_mlir import arithmetic, reductions, shapes
+from onnx_lower.lowering.targets.torch_mlir import arithmetic, quantization, reductions, shapes
 from onnx_lower.lowering.targets.torch_mlir.control_flow import respell_control_flow
 from onnx_lower.lowering.targets.torch_mlir.table import FORMS
 
-__all__ = ["arithmetic", "legalize_for_torch_mlir", "reductions", "shapes"]
+__all__ = ["arithmetic", "legalize_for_torch_mlir", "quantization", "reductions", "shapes"]
 
 
 def legalize_for_torch_mlir(graph: Graph) -> bool:
