@@ -28,7 +28,7 @@ from onnx_lower.lowering.targets.torch_mlir import legalize_for_torch_mlir
 if TYPE_CHECKING:
     from onnx_lower.lowering.targets.text import TargetText
 
-Emit: TypeAlias = Literal["onnx", "torch", "linalg"]
+Emit: TypeAlias = Literal["onnx", "torch", "linalg", "tosa", "stablehlo"]
 
 # These two build a new graph. The first simplifies as it goes.
 CONVERT, SIMPLIFY = "convert-onnx-to-torch", "torch-simplify"

@@ -19,6 +19,7 @@ from onnx_lower.dialects.types import TensorType, tensor_type
 
 # A signless integer is read as a signed one.
 _BY_NAME = {dtypes.signless_name(t): dtypes.signed(t) for t in dtypes.ELEMENT_TYPES if t != STRING}
+_BY_NAME |= {name: t for name, t in dtypes.BY_MLIR_NAME.items() if name.startswith("ui")}
 _BY_NAME["index"] = I64
 
 

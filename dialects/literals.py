@@ -25,6 +25,7 @@ from onnx_lower.dialects.types import ELEMENT_PATTERN, MAX_RANK, consume
 
 SMALL = 32  # tensors up to this many elements are written in place; the rest are weights
 ELIDED = "__elided__"
+IN_PLACE = "\0"  # which a string in the text would have escaped
 _BLOB_HEADER = 4  # a resource starts with its alignment
 _TYPE = re.compile(rf":\s*tensor<((?:\d{{1,19}}x)*)({ELEMENT_PATTERN})>")
 _NUMBER = re.compile(r"0x[0-9A-Fa-f]+|[-+]?\d{1,400}(?:\.\d*(?:[eE][-+]?\d+)?)?|true|false")
@@ -124,8 +125,8 @@ def dense_text(array: Array) -> str:
 class WeightNames:
     """Gives each weight a key of its own, and keeps it until the text has been written."""
 
-    def __init__(self, elide: bool = False) -> None:
-        self.elide = elide
+    def __init__(self, elide: bool = False, in_place: bool = False) -> None:
+        self.elide, self.in_place = elide, in_place
         self.arrays: dict[str, Array] = {}
         self._keys: dict[int, tuple[str, Literal]] = {}
         self._taken = {ELIDED: 1}
@@ -138,6 +139,13 @@ class WeightNames:
             key = unique_name(word if word[:1].isalpha() else f"w{word}", self._taken)
             self._keys[id(literal)], self.arrays[key] = (key, literal), stored(literal.array)
         return self._keys[id(literal)][0]
+
+    def reference(self, literal: Literal, stored: Callable[[Array], Array] = np.asarray) -> str:
+        """With `in_place`, the key stands between two marks, where the digits must go."""
+        key = self.key(literal, stored)
+        if self.in_place and key != ELIDED:
+            return f'dense<"0x{IN_PLACE}{key}{IN_PLACE}">'
+        return f"dense_resource<{key}>"
 
 
 class LiteralPrinter(Printer):

@@ -34,6 +34,7 @@ FORMAT_VERSION = 1
 DROPPED_INPUTS = "onnx.dropped_inputs"  # on the module: inputs that a cut model no longer needs
 _FORMAT, _NAME, _DIMS, _ELEMENT = "onnx_lower.format", "onnx.name", "onnx.dims", "onnx.element"
 UNSIGNED = "onnx.unsigned"  # on an argument or a result, where integers are signless
+TARGET = "onnx_lower.target"  # on a module of TOSA or StableHLO
 _RANK, _KEYS = "onnx.rank", "onnx.keys"
 
 

@@ -1,4 +1,4 @@
-"""onnx-lower: lower an ONNX model to the torch dialect or to linalg."""
+"""onnx-lower: lower an ONNX model to torch, linalg, TOSA or StableHLO."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from onnx_lower.tools._command import add_outputs_option, add_size_options, run_
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="onnx-lower", description="Lower an ONNX model to the torch dialect or to linalg."
+        prog="onnx-lower", description="Lower an ONNX model to torch, linalg, TOSA or StableHLO."
     )
     parser.add_argument("model", help="an ONNX file, binary or text")
     parser.add_argument(
@@ -22,7 +22,7 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "--emit",
-        choices=["onnx", "torch", "linalg"],
+        choices=["onnx", "torch", "linalg", "tosa", "stablehlo"],
         default="torch",
         help="the dialect (default: torch)",
     )

@@ -74,7 +74,7 @@ def _checked_size(size: object, what: str) -> int:
 
 
 def _reshaped(given: Input, shape: Sequence[int | None], sizes: dict[str, int]) -> Input:
-    """A size given for a named axis pins that name everywhere."""
+    """The first size given for a name pins it everywhere. An axis with another loses the name."""
     what, declared = f"input {quoted(given.name)}", innermost(given.type).shape
     if len(shape) > MAX_RANK or (declared is not None and len(declared) != len(shape)):
         raise Error(
@@ -82,12 +82,11 @@ def _reshaped(given: Input, shape: Sequence[int | None], sizes: dict[str, int]) 
             + (f"; it has rank {len(declared)}" if declared is not None else "")
         )
     checked = tuple(None if size is None else _checked_size(size, what) for size in shape)
-    for name, size in zip(given.dims, checked):
-        if name and size is not None and sizes.setdefault(name, size) != size:
-            raise Error(
-                f"{what}: the dimension {quoted(name)} cannot be both {sizes[name]} and {size}"
-            )
-    return given._replace(type=with_shape(given.type, checked))
+    names = [
+        name if name and (size is None or sizes.setdefault(name, size) == size) else ""
+        for name, size in zip(given.dims, checked)
+    ]
+    return given._replace(type=with_shape(given.type, checked), dims=tuple(names))
 
 
 def pinned(inputs: list[Input], surgery: Surgery) -> list[Input]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I32, U8, Array
 from onnx_lower.dialects.torch.operands import Binary, Convolution, MaxPool, Reduction
 from onnx_lower.dialects.torch.record import Shape
-from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.constants import constant_value
 from onnx_lower.lowering.ir.context import op
@@ -23,10 +22,12 @@ from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions import decompose
 from onnx_lower.lowering.passes.decompositions.matrices import untransposed
 from onnx_lower.lowering.passes.decompositions.quantization import QUANTIZING
+from onnx_lower.lowering.passes.decompositions.windows import taps_along
 from onnx_lower.lowering.passes.quantization import fuse_quantization
 from onnx_lower.lowering.passes.quantization.byte_products import CentredBytes, centred_bytes
 from onnx_lower.lowering.passes.recognition import centring
 from onnx_lower.lowering.passes.simplify import RULES
+from onnx_lower.lowering.targets.forms import in_pieces
 from onnx_lower.native.kernels.matrices import byte_offsets
 from onnx_lower.native.kernels.quantized import QuantizedMatrix
 from onnx_lower.native.ops import BYTE_MATMUL, QUANTIZED_MATMUL
@@ -89,11 +90,10 @@ def _window_rows(x: CentredBytes, conv: Convolution[Tensor], counts: Shape) -> T
     """[batch, *counts, taps * channels]"""
     last = x._replace(codes=x.codes.move_axis(1, -1))
     taps = [last.padded([*zip(conv.padding, conv.padding), (0, 0)])]
-    window = zip(conv.weight.static_shape[2:], conv.stride, conv.dilation, counts)
-    for axis, (width, step, gap, count) in enumerate(window, 1):
-        starts, span = range(0, (width or 0) * gap, gap), extent(count, step)
-        taps = [tap.slice(axis, at, at + span, step) for tap in taps for at in starts]
-    return cat([tap.view(tap.shape[0], *counts, tap.shape[-1]) for tap in taps], -1)
+    windows: Any = zip(counts, conv.weight.shape[2:], conv.stride, conv.dilation)
+    for axis, window in enumerate(windows, 1):
+        taps = [part for tap in taps for part in taps_along(tap, axis, *window)]
+    return cat(taps, -1)
 
 
 @FORMS.on(aten.convolution)
@@ -121,11 +121,7 @@ def _max_pool(pool: MaxPool[Tensor], result: Tensor) -> Tensor | None:
     """The window kernels hold float32, but the loop generator can take maxima of slices."""
     if result.dtype != dtypes.F64 or max(pool.kernel_size) > _MAX_SLICES:
         return None
-    x = pool.input.pad(list(zip(pool.padding, pool.padding)), -np.inf)
-    for axis, (width, step, gap) in enumerate(zip(pool.kernel_size, pool.stride, pool.dilation), 2):
-        starts, span = range(0, width * gap, gap), (result.shape[axis] - 1) * step + 1
-        x = reduce(Tensor.maximum, [x.slice(axis, at, at + span, step) for at in starts])
-    return x
+    return in_pieces(pool, result)
 
 
 @FORMS.on(aten.sub)

@@ -27,6 +27,7 @@ from onnx_lower.dialects.literals import (
     parse_elements,
 )
 from onnx_lower.dialects.names import text_of, unescaped
+from onnx_lower.dialects.signature import TARGET
 from onnx_lower.dialects.torch.syntax import TorchOperation
 from onnx_lower.lowering.targets.text import TargetText
 from onnx_lower.text.universe import DIALECTS
@@ -35,6 +36,7 @@ from onnx_lower.text.weight_files import CHECKSUM, WEIGHT_FILE, WeightFile
 _SECTION = re.compile(rb"^[ \t]*\{-#", re.MULTILINE)
 _BLOB_OR_END = re.compile(rb'([\w$.]{1,200})\s*:\s*"0x|#-\}')
 _WEIGHT_FILE = re.compile(rf'{re.escape(WEIGHT_FILE)}\s*=\s*"((?:[^"\\\n]|\\.)*)"')
+_TOSA = re.compile(rf'{re.escape(TARGET)}\s*=\s*"tosa"')
 
 _FLOATS_WITH_BITS = re.compile(r'<(?=[^">]*?0x)[^">]*>\s*:\s*tensor<[\dx]*b?f\d')
 
@@ -44,11 +46,12 @@ MLIRLexer._unescaped_characters_regex = re.compile(
 )
 
 
-def context() -> Context:
+def context(but: str = "") -> Context:
     """Ops of other dialects are read too, in generic form where xDSL does not know them."""
     ctx = Context(allow_unregistered=True)
     for name, factory in (get_all_dialects() | DIALECTS).items():
-        ctx.register_dialect(name, factory)
+        if name != but:
+            ctx.register_dialect(name, factory)
     return ctx
 
 
@@ -77,6 +80,8 @@ class _Parser(Parser):
         self.weight_file = WeightFile(folder / unescaped(named[1])) if named else None
         self.positions: dict[Operation, int] = {}
         self.text = text
+        if _TOSA.search(text.partition("func.func")[0]):
+            ctx = context(but="tosa")  # xDSL has a part of an older version
         super().__init__(ctx, text, name)
 
     def resource(self, key: str, shape: tuple[int, ...], dtype: DType) -> Array:

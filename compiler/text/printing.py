@@ -11,8 +11,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from onnx_lower.dialects.builtin_tensors import is_resource, literal_of
 from onnx_lower.dialects.dtypes import Array
-from onnx_lower.dialects.literals import LiteralPrinter, WeightNames, raw_bytes
-from onnx_lower.dialects.names import location_text, unique_name
+from onnx_lower.dialects.literals import IN_PLACE, LiteralPrinter, WeightNames, raw_bytes
+from onnx_lower.dialects.names import location_text, text_of, unique_name
+from onnx_lower.dialects.signature import TARGET
 from onnx_lower.dialects.types import TorchType
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.writing import write_graph
@@ -69,7 +70,7 @@ class ModulePrinter(LiteralPrinter):
         if isinstance(attribute, TorchType):
             self.pieces.append(attribute.text)
         elif (literal := literal_of(attribute)) and is_resource(literal):
-            self.pieces.append(f"dense_resource<{self.weights.key(literal)}> : ")
+            self.pieces.append(f"{self.weights.reference(literal)} : ")
             super().print_attribute(attribute.type)  # type: ignore[attr-defined]
         else:
             super().print_attribute(attribute)
@@ -107,9 +108,14 @@ def chunks(array: Array) -> Iterator[Any]:
 
 
 def write_module(module: Printable, stream: IO[bytes], elide: bool = False) -> None:
-    weights = WeightNames(elide)
-    stream.write(module_text(module, weights))
-    if not weights.arrays:
+    # XLA reads no resources.
+    weights = WeightNames(elide, in_place=text_of(module.attributes.get(TARGET)) == "stablehlo")
+    text, *marked = module_text(module, weights).split(IN_PLACE.encode())
+    stream.write(text)
+    for name, text in zip(marked[::2], marked[1::2]):
+        stream.writelines(map(binascii.b2a_hex, chunks(weights.arrays[name.decode()])))
+        stream.write(text)
+    if weights.in_place or not weights.arrays:
         return
     stream.write(b"\n{-#\n  dialect_resources: {\n    builtin: {")
     for index, (key, array) in enumerate(weights.arrays.items()):

@@ -48,6 +48,8 @@ def fold(record: AnyOp, args: Sequence[Any], result: Any, integers_only: bool) -
     """The result's value, or an object array of its elements as sizes, if either can be had."""
     if static_size(result) == 0 and not integers_only:
         return np.empty(result.shape, result.dtype)
+    if record.evaluate is NotImplemented:
+        return None
     first = args[0]
     if isinstance(first, Tensor) and first.value is None and first.elements is None:
         return None

@@ -43,8 +43,8 @@ def _bits(draw: Random, result: Tensor, stream: str) -> Tensor:
     key = constant(zlib.crc32(f"{seed!r} {stream}".encode()) >> 1, I32)
     for block in builder.open_blocks:
         for turn in block.args[:1]:
-            key = _mixed(key + constant(builder.usable(turn, counts=True), I64).to(I32))
-    return _mixed(_mixed(arange(product(draw.size), I32) ^ key) + key).view(*draw.size)
+            key = _mixed(key ^ constant(builder.usable(turn, counts=True), I64).to(I32))
+    return _mixed(_mixed(arange(product(draw.size), I32) ^ key) ^ _mixed(key)).view(*draw.size)
 
 
 def _uniform(draw: Random, result: Tensor, stream: str = "") -> Tensor:

@@ -10,10 +10,15 @@ from onnx_lower.dialects.torch.operands import Rescale
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.rules import Rewrites
 from onnx_lower.lowering.ir.tensor import Tensor, constant
-from onnx_lower.lowering.passes.quantization.byte_products import WITHOUT_ZERO_POINTS
+from onnx_lower.lowering.passes.quantization.byte_products import (
+    convolution_without_zero_points,
+    matmul_without_zero_points,
+)
 from onnx_lower.lowering.targets.forms import in_pieces
 
-INTEGER_FORMS = Rewrites(WITHOUT_ZERO_POINTS)
+INTEGER_FORMS = Rewrites()
+INTEGER_FORMS.on(aten.matmul)(matmul_without_zero_points)
+INTEGER_FORMS.on(aten.convolution)(convolution_without_zero_points)
 
 _MAX_SHIFT = 62
 

@@ -10,6 +10,7 @@ from onnx_lower.dialects.errors import LoweringError, quoted
 from onnx_lower.dialects.torch.record import AnyOp, TensorInfo, ValueInfo
 from onnx_lower.dialects.types import ListType, MapType, OptionalType, TensorType
 from onnx_lower.lowering.ir.graph import Graph, values_in
+from onnx_lower.lowering.targets.sequences import is_ranked_sequence
 
 _KINDS = {
     ListType: "a sequence",
@@ -19,14 +20,20 @@ _KINDS = {
 }
 
 
-def not_numbers(value: Any) -> str | None:
+def _not_numbers(value: Any) -> str | None:
     """What a value is, unless it is a size or a ranked tensor of numbers."""
     if isinstance(value, TensorInfo):
         return "a tensor of strings" if value.dtype == STRING else None
     return _KINDS.get(type(value.type)) if isinstance(value, ValueInfo) else None
 
 
-def refuse_values(graph: Graph, target: str, describe: Callable[[Any], str | None]) -> None:
+def unless_numbers(graph: Graph) -> Callable[[Any], str | None]:
+    """Sequences inside the graph pass too, as they can be stored as tensors."""
+    ends = {*graph.body.args, *graph.body.results}
+    return lambda x: None if is_ranked_sequence(x) and x not in ends else _not_numbers(x)
+
+
+def value_problems(graph: Graph, target: str, describe: Callable[[Any], str | None]) -> list[str]:
     """`describe` says what a value is, if the target has no such thing."""
     problems: dict[object, str] = {}
     ends: Any = (
@@ -41,8 +48,12 @@ def refuse_values(graph: Graph, target: str, describe: Callable[[Any], str | Non
         for value in (*node.results, *values_in(node.args, sizes=False)):
             if kind := describe(value):
                 problems.setdefault(node.origin, f"{node.origin or node.op} needs {kind}")
-    if problems:
-        raise LoweringError([f"{problem}, which {target} lacks" for problem in problems.values()])
+    return [f"{problem}, which {target} lacks" for problem in problems.values()]
+
+
+def refuse_values(graph: Graph, target: str, describe: Callable[[Any], str | None]) -> None:
+    if problems := value_problems(graph, target, describe):
+        raise LoweringError(problems)
 
 
 def refuse_ops(graph: Graph, target: str, taken: Container[AnyOp]) -> None:

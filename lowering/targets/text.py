@@ -12,9 +12,10 @@ from xdsl.ir import Attribute
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, Array, DType
 from onnx_lower.dialects.literals import Literal, WeightNames, dense_text, float_text
-from onnx_lower.dialects.names import Origin, string_literal, unique_name
+from onnx_lower.dialects.names import Origin, string_literal, text_attribute, unique_name
 from onnx_lower.dialects.plain_attributes import key_text
 from onnx_lower.dialects.signature import (
+    TARGET,
     UNSIGNED,
     input_attributes,
     module_attributes,
@@ -80,6 +81,9 @@ class ModuleText:
 
 class TextWriter:
     """Writes a graph as one function. A subclass says how each node and each constant is spelt."""
+
+    target = "linalg"
+    is_signless = True
 
     def __init__(self, module: ModuleText) -> None:
         self.module = module
@@ -187,7 +191,7 @@ class TextWriter:
     def elements_text(self, literal: Literal) -> str:
         of = self.tensor_type(literal.shape, literal.dtype)
         if literal.array is None or literal.is_weight or dtypes.kind(literal.dtype) == "c":
-            return f"dense_resource<{self.module.weights.key(literal, self.stored)}> : {of}"
+            return f"{self.module.weights.reference(literal, self.stored)} : {of}"
         return f"{dense_text(self.stored(literal.array))} : {of}"
 
     # The function and its module.
@@ -195,7 +199,7 @@ class TextWriter:
     def _described(self, value: Any, attributes: Mapping[str, object]) -> str:
         is_unsigned = isinstance(value, TensorInfo) and dtypes.kind(value.dtype) == "u"
         return self.type_of(value) + dictionary(
-            {**attributes, **({UNSIGNED: ""} if is_unsigned else {})}
+            {**attributes, **({UNSIGNED: ""} if is_unsigned and self.is_signless else {})}
         )
 
     def function(self, graph: Graph, head: str, attributes: Attributes | None = None) -> str:
@@ -223,7 +227,15 @@ class TargetText(NamedTuple):
     graph: Graph
     writer: type[TextWriter]
 
+    @property
+    def attributes(self) -> dict[str, Attribute]:
+        """Of the module. Its ops tell linalg apart."""
+        target = self.writer.target
+        return self.graph.attributes | (
+            {TARGET: text_attribute(target)} if target != "linalg" else {}
+        )
+
     def text(self, weights: WeightNames, attributes: Mapping[str, Attribute]) -> bytes:
         module = ModuleText(weights)
         functions = module.functions(self.graph, self.writer)
-        return module.text(functions, {**self.graph.attributes, **attributes})
+        return module.text(functions, {**self.attributes, **attributes})

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import DType
 from onnx_lower.dialects.loops.nest import Affine, Apply, Load, Nest, Scalar, counters
-from onnx_lower.dialects.sizes import Size, product, same
+from onnx_lower.dialects.sizes import Size, same
 from onnx_lower.dialects.torch.operands import AveragePool, Binary, Convolution, MaxPool
 from onnx_lower.dialects.torch.record import AnyOp, Shape
 from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.context import op
-from onnx_lower.lowering.ir.functions import full
 from onnx_lower.lowering.ir.rules import Rewrites
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.passes.decompositions.matrices import untransposed
+from onnx_lower.lowering.passes.decompositions.windows import averaged, with_unit_height
 from onnx_lower.lowering.passes.quantization.byte_products import (
     convolution_bytes,
     matmul_bytes,
@@ -85,16 +85,6 @@ def _padded(
     return x
 
 
-def _with_unit_height(conv: Convolution[Tensor]) -> Convolution[Tensor]:
-    return conv._replace(
-        input=conv.input.unsqueeze(2),
-        weight=conv.weight.unsqueeze(2),
-        stride=(1, *conv.stride),
-        padding=(0, *conv.padding),
-        dilation=(1, *conv.dilation),
-    )
-
-
 @PRODUCTS.on(aten.convolution)
 def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor:
     if conv.transposed:
@@ -102,7 +92,7 @@ def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor:
     groups, channels = conv.groups, conv.weight.shape[1]
     is_depthwise = groups > 1 and same(channels, 1)
     if result.rank == 3 and not is_depthwise:  # only those of two axes have names
-        return op(aten.convolution, *_with_unit_height(conv)).squeeze(2)
+        return op(aten.convolution, *with_unit_height(conv)).squeeze(2)
     x, w = plain_bytes(convolution_bytes(conv)) or conv[:2]
     filters = conv.weight.shape[0] // groups
     # These loops are left out where they would not loop.
@@ -153,10 +143,5 @@ def _max_pool(pool: MaxPool[Tensor], result: Tensor) -> Tensor:
 
 @PRODUCTS.on(aten.avg_pool2d, aten.avg_pool3d)
 def _average_pool(pool: AveragePool[Tensor], result: Tensor) -> Tensor:
-    def sums(x: Tensor) -> Tensor:
-        return _pooled(aten.add, x, result.shape[2:], pool, [1] * len(pool.stride))
-
-    x = pool.input.widen()
-    if pool.count_include_pad or not any(pool.padding):
-        return (sums(x) / product(pool.kernel_size)).to(result.dtype)
-    return (sums(x) / sums(full((1, 1, *x.shape[2:]), 1, x.dtype))).to(result.dtype)
+    counts, gaps = result.shape[2:], [1] * len(pool.stride)
+    return averaged(pool, lambda x: _pooled(aten.add, x, counts, pool, gaps))

@@ -17,6 +17,7 @@ from onnx_lower.lowering.passes.decompositions import (
     quantization,
     scans,
     scatters,
+    windows,
 )
 from onnx_lower.lowering.passes.decompositions.table import DECOMPOSITIONS
 from onnx_lower.lowering.passes.simplify import RULES
@@ -31,6 +32,7 @@ __all__ = [
     "quantization",
     "scans",
     "scatters",
+    "windows",
 ]
 
 NORMS: Set[AnyOp] = {aten.layer_norm, aten.mean}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import BOOL, F64, I32, I64
+from onnx_lower.dialects.dtypes import BOOL, F64
 from onnx_lower.dialects.sizes import Size, Truth
 from onnx_lower.dialects.torch.operands import Binary, Unary
 from onnx_lower.dialects.torch.record import TorchOp
@@ -111,23 +111,18 @@ def _sign(sign: Unary[Tensor], _: Tensor) -> Tensor:
 def _modulus(a: Tensor, b: Tensor) -> Tensor:
     """Of magnitudes, exactly: each round takes off the largest `b * 2**n` that fits."""
     facts = np.finfo(a.dtype)
-    whole, fraction = I64 if a.dtype == F64 else I32, 2**facts.nmant - 1
-
-    def lift(x: Tensor) -> Tensor:
-        """The factor that takes a subnormal number, and half of it, among the normal ones."""
-        return where(x < 4 * float(facts.tiny), constant(2.0 ** (facts.nmant + 2), x.dtype), 1)
+    half = facts.maxexp // 2
+    leaps = [half] * 4 + [half >> bit for bit in range(1, half.bit_length())]
 
     def round_(_: Size, state: Sequence[Tensor]) -> tuple[Truth, list[Tensor]]:
-        (rest,) = state
-        exponent = op(aten.view_dtype, rest * lift(rest), whole) & ~fraction
-        multiple = op(aten.view_dtype, exponent | digits, a.dtype)
-        multiple = where(multiple > rest * lift(rest), multiple * 0.5, multiple) / lift(rest)
+        (rest,), multiple = state, b
+        for leap in leaps:
+            multiple = where(multiple * 2.0**leap <= rest, multiple * 2.0**leap, multiple)
         rest = where(rest >= b, rest - multiple, rest)
         return (rest >= b).max(range(rest.rank)).truth(), [rest]
 
     is_defined = (a < math.inf) & (b > 0)
     b = where(b > 0, b, 1)
-    digits = op(aten.view_dtype, b * lift(b), whole) & fraction
     rounds = facts.maxexp - facts.minexp + facts.nmant
     return where(is_defined, loop(rounds, True, [where(is_defined, a, 0)], round_)[0], math.nan)
 
@@ -183,3 +178,27 @@ def _power(power: Binary[Tensor], result: Tensor) -> Tensor:
         return _integer_power(*power, result)
     x, y = power.input.widen(), power.other.widen()
     return signed_power(x, y, lambda base: (base.log() * y).exp()).to(result.dtype)
+
+
+@_formula(aten.atan)
+def _atan(x: Tensor) -> Tensor:
+    """Three halvings bring the angle to where its series soon ends."""
+    t = x.abs()
+    t = where(t > 1, 1 / t, t)
+    for _ in range(3):
+        t = t / ((t * t + 1).sqrt() + 1)
+    series = constant(0, x.dtype)
+    for power in reversed(range(1, 19 if x.dtype == F64 else 9, 2)):
+        series = 1 / power - series * (t * t)
+    angle = series * t * 8
+    return _odd(x, where(x.abs() > 1, math.pi / 2 - angle, angle))
+
+
+@_formula(aten.asin)
+def _asin(x: Tensor) -> Tensor:
+    return op(aten.atan, x / ((1 - x) * (1 + x)).sqrt())
+
+
+@_formula(aten.acos)
+def _acos(x: Tensor) -> Tensor:
+    return op(aten.atan, ((1 - x) / (1 + x)).sqrt()) * 2

@@ -69,7 +69,12 @@ def _partner_masks(stages: int) -> Array:
 
 
 def _goes_first(a: Tensor, b: Tensor, key_a: Tensor, key_b: Tensor) -> Tensor:
-    return (key_a < key_b) | (key_a.eq(key_b) & (a < b))
+    """A NaN is larger than any number."""
+    is_less, is_equal = key_a < key_b, key_a.eq(key_b)
+    if dtypes.is_float(key_a.dtype):
+        is_less |= key_a.eq(key_a) & key_b.ne(key_b)
+        is_equal |= key_a.ne(key_a) & key_b.ne(key_b)
+    return is_less | (is_equal & (a < b))
 
 
 def _sorted_positions(shape: Sequence[Size], keys_of: Keys) -> Tensor:
@@ -91,7 +96,7 @@ def _sorting_network(keys: Tensor) -> Tensor:
 
 
 def stable_order(keys: Tensor) -> Tensor:
-    """The positions that sort integers along the last axis."""
+    """The positions that sort along the last axis."""
     size = keys.shape[-1]
     if not isinstance(size, int) or size > _MAX_COUNTED:
         return outlined(_sorting_network, keys, shape=keys.shape)
@@ -104,9 +109,13 @@ def stable_order(keys: Tensor) -> Tensor:
 def _top_k(top: TopK[Tensor], _: Tensor) -> list[Tensor]:
     x, count, axis = top.input, top.k, top.input.axis(top.dim)
     require((count >= 0) & (count <= x.shape[axis]), "k must be between 0 and the size of the axis")
-    keys = ordering_keys(x).move_axis(axis, -1)
-    keys = ~keys if top.largest else keys
-    order = op(aten.argmin, keys, -1, True) if same(count, 1) else stable_order(keys)
+    keys, size = x.widen().move_axis(axis, -1), x.shape[axis]
+    if same(count, 1) and (top.largest or not dtypes.is_float(x.dtype)):
+        order = op(aten.argmax if top.largest else aten.argmin, keys, -1, True)
+    elif top.largest:  # of equal elements, the earlier one still goes first
+        order = size - 1 - stable_order(keys.flip(-1)).flip(-1)
+    else:
+        order = stable_order(keys)
     indices = order.narrow(-1, 0, count).move_axis(-1, axis)
     return [x.gather(indices, axis), indices]
 

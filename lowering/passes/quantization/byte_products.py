@@ -16,12 +16,24 @@ from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.constants import constant_value, precomputed, weight_name
 from onnx_lower.lowering.ir.context import current, op
 from onnx_lower.lowering.ir.functions import full
-from onnx_lower.lowering.ir.rules import Rewrites
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions.matrices import untransposed
 from onnx_lower.lowering.passes.decompositions.quantization import centred, is_zero
 from onnx_lower.lowering.passes.quantization.moves import move_of, moved
 from onnx_lower.lowering.passes.simplify import same_shape
+
+
+def resigned(x: Tensor) -> Tensor:
+    """Unsigned bytes as signed ones that are 128 less, or the other way round."""
+    dtype, flipped = I8 if x.dtype == U8 else U8, x.made_by(aten.bitwise_xor)
+    before = (
+        flipped.input.made_by(aten.to_dtype)
+        if flipped and flipped.other.scalar() in (128, -128)
+        else None
+    )
+    if before and before.input.dtype == dtype and before.input.rank == x.rank:
+        return before.input
+    return precomputed(x.to(dtype) ^ (128 if dtype == U8 else -128))
 
 
 class CentredBytes(NamedTuple):
@@ -34,8 +46,7 @@ class CentredBytes(NamedTuple):
         """The same values, from signed or from unsigned bytes."""
         if self.codes.dtype == dtype:
             return self
-        codes = precomputed(self.codes.to(dtype) ^ (128 if dtype == U8 else -128))
-        return CentredBytes(codes, self.zero + (128 if dtype == U8 else -128))
+        return CentredBytes(resigned(self.codes), self.zero + (128 if dtype == U8 else -128))
 
     def padded(self, pairs: list[tuple[Size, Size]]) -> Tensor:
         if (known := self.zero.scalar()) is not None:
@@ -101,10 +112,8 @@ def plain_bytes(pair: tuple[CentredBytes, CentredBytes] | None) -> tuple[Tensor,
 
 
 # These leave products of signed bytes with no zero points, and add what those come to afterwards.
-WITHOUT_ZERO_POINTS = Rewrites()
 
 
-@WITHOUT_ZERO_POINTS.on(aten.matmul)
 def matmul_without_zero_points(matmul: Binary[Tensor], result: Tensor) -> Tensor | None:
     if not (found := matmul_bytes(matmul)) or plain_bytes(found):
         return None
@@ -120,7 +129,6 @@ def matmul_without_zero_points(matmul: Binary[Tensor], result: Tensor) -> Tensor
     return y.view(*result.shape)
 
 
-@WITHOUT_ZERO_POINTS.on(aten.convolution)
 def convolution_without_zero_points(conv: Convolution[Tensor], result: Tensor) -> Tensor | None:
     if conv.transposed:
         return untransposed(conv, result.shape) if result.dtype == I32 else None

@@ -17,8 +17,8 @@ from onnx_lower.lowering.targets.linalg.forms import (
     stretch_unknown_sizes,
 )
 from onnx_lower.lowering.targets.linalg.writer import WRITTEN_OPS, LinalgWriter
-from onnx_lower.lowering.targets.refusal import not_numbers, refuse_ops, refuse_values
-from onnx_lower.lowering.targets.sequences import is_ranked_sequence, store_sequences
+from onnx_lower.lowering.targets.refusal import refuse_ops, refuse_values, unless_numbers
+from onnx_lower.lowering.targets.sequences import store_sequences
 from onnx_lower.lowering.torch_to_loops.fusion import fuse
 from onnx_lower.lowering.torch_to_loops.products import PRODUCTS
 
@@ -26,12 +26,7 @@ WRITER = LinalgWriter
 
 
 def _check(graph: Graph) -> None:
-    ends = {*graph.body.args, *graph.body.results}
-    refuse_values(
-        graph,
-        "linalg",
-        lambda x: None if is_ranked_sequence(x) and x not in ends else not_numbers(x),
-    )
+    refuse_values(graph, "linalg", unless_numbers(graph))
     add_checks(graph)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,18 +20,24 @@ from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.draws import DRAWS
-from onnx_lower.lowering.targets.forms import LEGAL, again, in_float32, in_pieces, legal
+from onnx_lower.lowering.targets.forms import (
+    LEGAL,
+    again,
+    in_float32,
+    in_pieces,
+    legal,
+    simple_power,
+)
 from onnx_lower.lowering.targets.functions import FUNCTIONS, float_power
 from onnx_lower.lowering.targets.integers import INTEGER_FORMS
 from onnx_lower.lowering.targets.linalg.arithmetic import SPELLINGS
 from onnx_lower.lowering.targets.shapes import stretched
 from onnx_lower.lowering.targets.sums import UNKNOWN_SUMS, in_two_steps
 from onnx_lower.lowering.torch_to_loops.fusion import RESHAPES
-
-_MAX_MULTIPLIED = 4  # the largest power that is written as products
+from onnx_lower.lowering.torch_to_loops.products import PRODUCTS
 
 FORMS = Rewrites(
-    DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS})
+    DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS} - PRODUCTS.keys())
     | DRAWS
     | FUNCTIONS
     | INTEGER_FORMS
@@ -41,12 +46,8 @@ FORMS = Rewrites(
 
 @FORMS.on(aten.pow)
 def _power(power: Binary[Tensor], result: Tensor) -> Tensor | None:
-    x, y = power
-    if not dtypes.is_float(result.dtype):
-        return in_pieces(power, result)
-    if y.scalar() in range(1, _MAX_MULTIPLIED + 1) and y.rank <= x.rank:
-        return reduce(Tensor.__mul__, [x.widen()] * int(y.scalar())).to(result.dtype)
-    return float_power(power, result)
+    simpler = simple_power(power, result)
+    return float_power(power, result) if simpler is None else simpler
 
 
 @FORMS.on(aten.tanh)
