@@ -15,7 +15,7 @@ from onnx_lower.dialects.errors import Error
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import Surgery
-from onnx_lower.pipeline import Emit, compiling, emitted
+from onnx_lower.pipeline import Choices, Emit, compiling, emitted
 
 if TYPE_CHECKING:
     from onnx_lower.interpreter.profile import Profile
@@ -30,12 +30,20 @@ def is_ir_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".mlir")
 
 
+def _listed(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 def _module(
-    source: ModelSource | ModuleOp, dims: Dims, shapes: InputShapes, outputs: Names
+    source: ModelSource | ModuleOp,
+    dims: Dims,
+    shapes: InputShapes,
+    outputs: Names,
+    keep: Sequence[str] = (),
 ) -> ModuleOp:
     if not isinstance(source, ModuleOp) and not is_ir_path(source):
-        outputs = [outputs] if isinstance(outputs, str) else outputs
-        return import_model(LoadedModel(source), Surgery(dims or {}, shapes or {}, outputs or ()))
+        surgery = Surgery(dims or {}, shapes or {}, _listed(outputs))
+        return import_model(LoadedModel(source), surgery, keep)
     if dims or shapes or outputs:
         raise Error("dims, shapes and outputs apply to an ONNX model, not to IR")
     return source if isinstance(source, ModuleOp) else load(source)  # type: ignore[arg-type]
@@ -49,17 +57,21 @@ def lower(
     outputs: Names = None,
     emit: Emit = "torch",
     whole_ops: bool = False,
+    keep: Names = None,
+    decompose: Names = None,
 ) -> ModuleOp:
     """Lowers a model, given as a path, bytes or a ModelProto, to the dialect `emit`.
 
     `dims` pins named dimensions; `shapes` sets whole input shapes, with None for a free size;
     `outputs` cuts the model at those tensors. `emit="onnx"` stops after the import.
     `whole_ops` keeps layer norms and means whole, which torch-mlir's linalg pipeline refuses.
+    `keep` names operator types or nodes that become calls; `decompose`, torch ops to take apart.
     """
     if emit not in get_args(Emit):
         raise Error(f"emit must be one of {', '.join(get_args(Emit))}, not {emit!r}")
     with compiling():
-        result = emitted(_module(model, dims, shapes, outputs), emit, whole_ops)
+        choices = Choices(emit, whole_ops, _listed(keep), _listed(decompose))
+        result = emitted(_module(model, dims, shapes, outputs, choices.keep), choices)
         if isinstance(result, ModuleOp):
             return result
         from onnx_lower.text.parsing import parsed_target

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import gc
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
 from onnx_lower import COMPILER_LOCK
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.onnx.ops import OPSETS
+from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.writing import write_graph
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
 from onnx_lower.lowering.passes.batch_norm import fold_batch_norm
-from onnx_lower.lowering.passes.decompositions import NORMS, WHOLE_OPS, decompose
+from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS, NORMS, WHOLE_OPS, decompose
+from onnx_lower.lowering.passes.decompositions.names import ops_named
 from onnx_lower.lowering.passes.quantization import fuse_quantization
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
@@ -32,6 +34,7 @@ Emit: TypeAlias = Literal["onnx", "torch", "linalg", "tosa", "stablehlo"]
 
 # These two build a new graph. The first simplifies as it goes.
 CONVERT, SIMPLIFY = "convert-onnx-to-torch", "torch-simplify"
+DECOMPOSE = "decompose-ops"  # it takes the names of ops
 
 # These change a graph in place, and say whether they did.
 PASSES: dict[str, Callable[[Graph], bool]] = {
@@ -52,12 +55,31 @@ FOR_TORCH_TEXT = [*FOR_INTERPRETER, "decompose-norms", "legalize-for-torch-mlir"
 Observer: TypeAlias = Callable[[str, Graph], None]
 
 
+class Choices(NamedTuple):
+    """What a user asks of the output."""
+
+    emit: Emit = "torch"
+    whole_ops: bool = False
+    keep: Sequence[str] = ()
+    decompose: Sequence[str] = ()
+
+
 def _ignore(name: str, graph: Graph) -> None:
     pass
 
 
-def torch_text_passes(whole_ops: bool = False) -> list[str]:
-    return [name for name in FOR_TORCH_TEXT if not (whole_ops and name == "decompose-norms")]
+def passes_for(choices: Choices) -> list[str]:
+    passes = [*(FOR_TORCH_TEXT if choices.emit == "torch" else FOR_HARDWARE)]
+    if choices.whole_ops and "decompose-norms" in passes:
+        passes.remove("decompose-norms")
+    if choices.decompose:
+        passes.insert(len(passes) - (choices.emit == "torch"), DECOMPOSE)
+    return passes
+
+
+def _decompose_named(graph: Graph, ops: Set[AnyOp]) -> bool:
+    graph.unwanted = DECOMPOSITIONS.only(ops)
+    return decompose(graph, ops)
 
 
 def lowered(
@@ -65,12 +87,15 @@ def lowered(
     passes: Sequence[str],
     observe: Observer = _ignore,
     declared_ranks: bool = True,
+    choices: Choices = Choices(),  # noqa: B008
 ) -> Graph:
     """Converts a module of the onnx dialect, and runs the passes."""
-    graph = lower_module(module, RULES, declared_ranks)
+    table = PASSES | {DECOMPOSE: partial(_decompose_named, ops=ops_named(choices.decompose))}
+    graph = lower_module(module, RULES, declared_ranks, choices.keep)
     observe(CONVERT, graph)
     for name in passes:
-        PASSES[name](graph)
+        for each in graph.with_callees():
+            table[name](each)
         observe(name, graph)
     return graph
 
@@ -94,19 +119,20 @@ def for_target(graph: Graph, target: str, observe: Observer = _ignore) -> Target
 
 
 def emitted(
-    module: ModuleOp, emit: Emit, whole_ops: bool = False, observe: Observer = _ignore
+    module: ModuleOp, choices: Choices, observe: Observer = _ignore
 ) -> ModuleOp | TargetText:
     """Takes a module of the onnx dialect or, for a target, also one of the torch dialect."""
-    is_lowered = OPSETS not in module.attributes
+    emit, is_lowered = choices.emit, OPSETS not in module.attributes
+    if (is_lowered or emit == "onnx") and (choices.keep or choices.decompose):
+        raise Error("keep and decompose apply while an ONNX model is lowered")
     if emit == "onnx" or (emit == "torch" and is_lowered):
         return module
-    if emit == "torch":
-        return write_graph(lowered(module, torch_text_passes(whole_ops), observe))
     if is_lowered:
         from onnx_lower.lowering.ir.reading import read_program
 
         return for_target(as_lowered_here(read_program(module, RULES)), emit, observe)
-    return for_target(lowered(module, FOR_HARDWARE, observe), emit, observe)
+    graph = lowered(module, passes_for(choices), observe, choices=choices)
+    return write_graph(graph) if emit == "torch" else for_target(graph, emit, observe)
 
 
 @contextmanager

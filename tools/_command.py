@@ -7,7 +7,8 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from onnx_lower.dialects.errors import Error
 
@@ -56,17 +57,19 @@ def add_size_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_outputs_option(parser: argparse.ArgumentParser) -> None:
+def _names(text: str) -> list[str]:
+    return [name.replace("\0", ",") for name in text.replace("\\,", "\0").split(",")]
+
+
+def add_names_option(parser: argparse.ArgumentParser, option: str, kind: str, purpose: str) -> None:
+    help_text = f"{purpose}; write a comma in a name as \\,"
     parser.add_argument(
-        "--outputs",
-        type=lambda text: [
-            name.replace("\0", ",") for name in text.replace("\\,", "\0").split(",")
-        ],
-        action="extend",
-        default=[],
-        metavar="TENSOR,...",
-        help="cut the model at these tensors; write a comma in a name as \\,",
+        option, type=_names, action="extend", default=[], metavar=f"{kind},...", help=help_text
     )
+
+
+def add_outputs_option(parser: argparse.ArgumentParser) -> None:
+    add_names_option(parser, "--outputs", "TENSOR", "cut the model at these tensors")
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +84,20 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=count, default=0, help="for the inputs that are generated (default 0)"
     )
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """On a terminal, one line that is written over, and wiped at the end."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        show("")
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
-from onnx_lower.tools._command import add_input_options, add_size_options, run_command
+from onnx_lower.tools._command import (
+    add_input_options,
+    add_size_options,
+    count,
+    progress_line,
+    run_command,
+)
 
 COULD_NOT_RUN = 2
 
@@ -20,10 +25,32 @@ def _arguments() -> argparse.Namespace:
         ),
     )
     parser.add_argument("model")
-    parser.add_argument(
+    system = parser.add_mutually_exclusive_group()
+    system.add_argument(
         "--system",
-        choices=["native", "interpreter", "iree", "iree-linalg", "iree-onnx"],
         default="native",
+        help="native (the default), interpreter, iree, iree-linalg, iree-onnx, tosa, stablehlo, "
+        "or your own back end as MODULE:FUNCTION",
+    )
+    system.add_argument(
+        "--command", metavar="PROGRAM", help="your own back end, run as PROGRAM FOLDER"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="for your back end on one piece (default 60)",
+    )
+    parser.add_argument(
+        "--steps",
+        type=count,
+        default=0,
+        metavar="N",
+        help="allow quantized values to be N steps off",
+    )
+    parser.add_argument(
+        "--all", action="store_true", help="find every faulty node, and group them by operator"
     )
     parser.add_argument(
         "--reference",
@@ -50,10 +77,6 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _show_progress(text: str) -> None:
-    print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
-
-
 def _check(args: argparse.Namespace) -> int:
     import json
     from pathlib import Path
@@ -63,29 +86,20 @@ def _check(args: argparse.Namespace) -> int:
     from onnx_lower.data.files import output_stream, require_not_input
     from onnx_lower.dialects.errors import Error
 
-    progress = _show_progress if sys.stderr.isatty() else lambda text: None
     options = {
-        "dims": dict(args.dim),
-        "shapes": dict(args.shape),
-        "seed": args.seed,
-        "tolerance": args.tolerance,
+        name: getattr(args, name) for name in ("seed", "tolerance", "steps", "command", "timeout")
     }
+    options |= {"dims": dict(args.dim), "shapes": dict(args.shape)}
+    options |= {"all_faults": args.all, "trace": bool(args.report)}
     try:
-        report = check(
-            args.model,
-            args.system,
-            args.reference,
-            args.input,
-            trace=bool(args.report),
-            progress=progress,
-            **options,
-        )
+        with progress_line() as progress:
+            report = check(
+                args.model, args.system, args.reference, args.input, progress=progress, **options
+            )
     except Error as error:
         if args.json:
             print(json.dumps({"verdict": "error", "error": str(error)}))
         raise
-    finally:
-        progress("")
     print(json.dumps(report.as_json(), indent=2) if args.json else report)
     if args.report:
         require_not_input(Path(args.report))

@@ -9,7 +9,12 @@ import os
 import sys
 import time
 
-from onnx_lower.tools._command import add_outputs_option, add_size_options, run_command
+from onnx_lower.tools._command import (
+    add_names_option,
+    add_outputs_option,
+    add_size_options,
+    run_command,
+)
 
 
 def _arguments() -> argparse.Namespace:
@@ -36,6 +41,10 @@ def _arguments() -> argparse.Namespace:
         action="store_true",
         help="keep layer norms and means whole, as GELU and attention are",
     )
+    add_names_option(
+        parser, "--keep", "ONNX_OP|NODE", "make each of these nodes a call, for a kernel of yours"
+    )
+    add_names_option(parser, "--decompose", "TORCH_OP", "take these ops apart")
     add_size_options(parser)
     add_outputs_option(parser)
     parser.add_argument(
@@ -62,7 +71,7 @@ def _lower(args: argparse.Namespace) -> int:
     from onnx_lower.importer.files import LoadedModel
     from onnx_lower.importer.inputs import Surgery
     from onnx_lower.lowering.ir.graph import Graph
-    from onnx_lower.pipeline import compiling, emitted
+    from onnx_lower.pipeline import Choices, compiling, emitted
     from onnx_lower.text.printing import write_stage
     from onnx_lower.text.saving import default_weights, save_module
 
@@ -75,16 +84,19 @@ def _lower(args: argparse.Namespace) -> int:
     finished("start-up")
     with compiling():
         loaded = LoadedModel(args.model, borrow=True)
-        module = import_model(loaded, Surgery(dict(args.dim), dict(args.shape), args.outputs))
+        choices = Choices(args.emit, args.whole_ops, args.keep, args.decompose)
+        module = import_model(
+            loaded, Surgery(dict(args.dim), dict(args.shape), args.outputs), args.keep
+        )
         finished("import", module)
         if args.summary:
             from onnx_lower.text.summary import summarize
 
-            text, complete = summarize(module)
+            text, complete = summarize(module, choices)
             print(text, file=sys.stderr if args.output == "-" else sys.stdout)
             if not complete or not args.output:
                 return 0 if complete else 1
-        result = emitted(module, args.emit, args.whole_ops, finished)
+        result = emitted(module, choices, finished)
         if args.emit == "torch":
             finished("write ops")
         output = Path(args.output) if args.output else None

@@ -10,6 +10,7 @@ from onnx_lower.tools._command import (
     add_outputs_option,
     add_size_options,
     count,
+    progress_line,
     run_command,
 )
 
@@ -38,6 +39,8 @@ def _arguments() -> argparse.Namespace:
     )
     add_size_options(parser)
     add_outputs_option(parser)
+    parser.add_argument("--dump", metavar="FOLDER", help="write every tensor, and index.json")
+    parser.add_argument("--dump-format", choices=["npy", "raw", "hex"], default="npy")
     parser.add_argument("--benchmark", action="store_true", help="time repeated runs")
     parser.add_argument(
         "--profile",
@@ -54,9 +57,11 @@ def _run(args: argparse.Namespace) -> None:
     from onnx_lower.data.describe import describe, describe_times, time_calls
     from onnx_lower.data.random_inputs import index_limits, run_on_random_inputs
     from onnx_lower.data.tensor_files import read_inputs, write_outputs
-    from onnx_lower.dialects.errors import quoted
+    from onnx_lower.dialects.errors import Error, quoted
     from onnx_lower.interpreter.profile import Profile
 
+    if args.dump and api.is_ir_path(args.model):
+        raise Error("--dump needs an ONNX model, as IR does not have its tensors' names")
     start, profile = time.perf_counter(), Profile()
     surgery = {"dims": dict(args.dim), "shapes": dict(args.shape), "outputs": args.outputs}
     program = api.compile(
@@ -77,6 +82,13 @@ def _run(args: argparse.Namespace) -> None:
         write_outputs(Path(args.output), outputs)
     else:
         print("\n".join(f"{quoted(name)}: {describe(value)}" for name, value in outputs))
+    if args.dump:
+        from onnx_lower.importer.inputs import Surgery
+        from onnx_lower.running.dumping import dump
+
+        place = Path(args.dump), args.dump_format
+        with progress_line() as progress:
+            dump(args.model, feeds, *place, Surgery(**surgery), progress)
     if args.benchmark or args.profile:
         profile.nodes.clear()
         times = time_calls(lambda: program.run(feeds), seconds=2)

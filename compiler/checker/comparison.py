@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Difference:
     error: float = 0
     share: float = 0  # of the elements that are beyond the tolerance
     text: str = ""
+    wrong: Array | None = field(default=None, compare=False, repr=False)  # which elements are
+    is_failure: bool = False  # the system gave no value at all
 
     def __bool__(self) -> bool:
         return self.share > 0
@@ -63,7 +65,10 @@ def summarized(errors: Array, wrong: Array, actual: Array, expected: Array) -> D
         f"{actual[place]!s}, not {expected[place]!s}"
     )
     return Difference(
-        float(errors.max()), count / errors.size, text.encode("unicode_escape").decode()
+        float(errors.max()),
+        count / errors.size,
+        text.encode("unicode_escape").decode(),
+        wrong if count else None,
     )
 
 
@@ -80,7 +85,10 @@ def _compare_maps(
     return compare(next(matrices), next(matrices), tolerance)
 
 
-def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Difference:
+def compare(
+    actual: Any, expected: Any, tolerance: float | None = None, slack: float = 0
+) -> Difference:
+    """An element that is within `slack` of the expected one counts as equal."""
     if shape_of(actual) != shape_of(expected):
         return Difference(math.inf, 1, f"it is {shape_of(actual)}, not {shape_of(expected)}")
     if isinstance(expected, list) and expected and isinstance(expected[0], dict):
@@ -89,6 +97,8 @@ def compare(actual: Any, expected: Any, tolerance: float | None = None) -> Diffe
         return worst(compare(*pair, tolerance) for pair in zip(actual or (), expected or ()))
     a, b = dtypes.widened(actual), dtypes.widened(expected)
     unequal = (a != b) & ((a == a) | (b == b))
+    if slack:
+        unequal &= ~(np.abs(a.astype(float) - b) <= slack * 1.001)
     if not unequal.any():
         return Difference()
     errors = unequal.astype(float)

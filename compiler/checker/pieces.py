@@ -33,6 +33,7 @@ class Piece:
     model: onnx.ModelProto
     feeds: dict[str, Any]
     expected: list[Any]
+    sources: Sequence[str]  # the outputs' names in the whole model
 
     @property
     def output_names(self) -> list[str]:
@@ -167,7 +168,7 @@ class Cutter:
     ) -> Piece:
         """Those nodes. By default, its outputs are the values that the rest of the model takes.
 
-        With `apart`, each node reads the reference's values, even where another of them makes one.
+        With `apart`, whoever reads one of the outputs gets the reference's value instead.
         """
         nodes, inside = [self.nodes[index] for index in indices], set(indices)
         made = [name for node in nodes for name in node.output if name]
@@ -180,9 +181,10 @@ class Cutter:
         needs = dict.fromkeys(
             [*(name for node in nodes for name in needed_names(node)), *([] if apart else outputs)]
         )
-        aliases = {name: f"{name} (result)" for name in made if apart and name in needs}
-        for name in () if apart else made:
-            needs.pop(name, None)
+        aliases = {name: f"{name} (result)" for name in outputs if apart and name in needs}
+        for name in made:
+            if name not in aliases:
+                needs.pop(name, None)
         fed = [name for name in needs if not self._is_fixed(name)]
         declared = [self._declaration(name, aliases.get(name, name)) for name in outputs]
         model = self._model(
@@ -198,4 +200,5 @@ class Cutter:
             model,
             {name: self.values[name] for name in fed},
             [self.values.get(name) for name in outputs],
+            outputs,
         )

@@ -57,6 +57,17 @@ class Fault:
     difference: Difference
     piece: Piece
 
+    @property
+    def culprit(self) -> Origin:
+        """Of several nodes, the first that does more than quantize or dequantize."""
+        origins = [node.origin for node in self.nodes]
+        return next((x for x in origins if not x.op_type.endswith("uantizeLinear")), origins[0])
+
+    def lines(self) -> list[str]:
+        found = self.difference
+        outcome = found.text if found.is_failure else f"on the reference's inputs, {found.text}"
+        return [*map(str, self.nodes), outcome, f"stage: {self.stage}"]
+
     def ir(self, elide: bool = True) -> str:
         stream = io.BytesIO()
         try:
@@ -74,10 +85,25 @@ class Report:
     outputs: dict[str, Difference]
     model_files: Ledger = field(default_factory=Ledger, repr=False)
     verdict: Literal["agree", "rounding", "fault"] = "agree"
-    fault: Fault | None = None  # it can be None only if no reference reproduces stored outputs
+    faults: list[Fault] = field(default_factory=list)
     errors: list[tuple[Origin, float]] = field(default_factory=list)  # along the graph
     unchecked: list[Origin] = field(default_factory=list)
     tolerance: float | None = None
+
+    @property
+    def fault(self) -> Fault | None:
+        """The first. A fault has none only if no reference reproduces the stored outputs."""
+        return self.faults[0] if self.faults else None
+
+    @property
+    def faulty_origins(self) -> set[Origin]:
+        return {node.origin for fault in self.faults for node in fault.nodes}
+
+    def by_operator(self) -> dict[str, list[Fault]]:
+        groups: dict[str, list[Fault]] = {}
+        for fault in self.faults:
+            groups.setdefault(fault.culprit.op_type, []).append(fault)
+        return groups
 
     @property
     def ok(self) -> bool:
@@ -103,15 +129,17 @@ class Report:
             f"output {quoted(name)}: {d.text if d else f'error {d.error:.1e}'}"
             for name, d in self.outputs.items()
         ]
-        if self.fault:
-            together = (
-                f"{len(self.fault.nodes)} nodes, only together" if self.fault.nodes[1:] else "first"
-            )
-            lines += [f"at fault ({together}):", *map(str, self.fault.nodes)]
-            lines += [
-                f"on the reference's inputs, {self.fault.difference.text}",
-                f"stage: {self.fault.stage}",
-            ]
+        if self.faults[1:]:
+            for op_type, (first, *others) in self.by_operator().items():
+                lines += [
+                    f"at fault ({quoted(op_type)[1:-1]}, {len(others) + 1} in all):",
+                    *first.lines(),
+                ]
+                lines += [f"also {fault.culprit}: {fault.difference.text}" for fault in others]
+        elif self.fault:
+            count = len(self.fault.nodes)
+            together = f"{count} nodes, only together" if count > 1 else "first"
+            lines += [f"at fault ({together}):", *self.fault.lines()]
         elif not self.ok:
             lines.append("no node can be named, as nothing at hand reproduces the stored outputs")
         return "\n".join([*lines, *(f"not checked: {origin}" for origin in self.unchecked)])
@@ -122,12 +150,24 @@ class Report:
             return {
                 "differs": bool(found),
                 "error": error,
+                "failed": found.is_failure,
                 "share": found.share,
                 "text": found.text,
             }
 
         def node(origin: Origin) -> dict[str, Any]:
             return {"name": origin.name, "op_type": origin.op_type, "index": int(origin.path)}
+
+        def fault(found: Fault) -> dict[str, Any]:
+            nodes = [
+                node(n.origin) | {"attributes": n.attributes, "inputs": n.inputs}
+                for n in found.nodes
+            ]
+            return {
+                "nodes": nodes,
+                "stage": found.stage,
+                "difference": difference(found.difference),
+            }
 
         return {
             "verdict": self.verdict,
@@ -136,31 +176,31 @@ class Report:
             "inputs": self.inputs,
             "outputs": {name: difference(found) for name, found in self.outputs.items()},
             "unchecked": list(map(node, self.unchecked)),
-            "fault": self.fault
-            and {
-                "nodes": [
-                    node(n.origin) | {"attributes": n.attributes, "inputs": n.inputs}
-                    for n in self.fault.nodes
-                ],
-                "stage": self.fault.stage,
-                "difference": difference(self.fault.difference),
-            },
+            "fault": self.fault and fault(self.fault),
+            "faults": {name: list(map(fault, group)) for name, group in self.by_operator().items()},
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the faulty piece in the ONNX test layout, with its lowered IR."""
+        """Writes the faulty piece in the ONNX test layout, with its lowered IR.
+
+        The first fault of each further operator goes in a subfolder.
+        """
         if self.fault is None:
             raise Error("there is no faulty node to save")
         if (Path(folder) / "model.onnx").exists() and not (Path(folder) / "lowered.mlir").exists():
             raise Error(f"{quoted(str(folder))} holds another model; choose a new folder")
-        piece = self.fault.piece
         with self.model_files.open(), output_folder(Path(folder), _SAVED_FILES) as scratch:
-            save_model(piece.model, scratch)
-            (data := scratch / "test_data_set_0").mkdir()
-            write_messages(data, "input", list(piece.feeds.items()))
-            write_messages(data, "output", list(zip(piece.output_names, piece.expected)))
-            (scratch / "data.json").write_text(json.dumps(self._tolerances(piece.expected)))
-            (scratch / "lowered.mlir").write_text(self.fault.ir(elide=False))
+            for number, (fault, *_) in enumerate(self.by_operator().values()):
+                self._write(fault, scratch / f"fault_{number}" if number else scratch)
+
+    def _write(self, fault: Fault, folder: Path) -> None:
+        piece = fault.piece
+        (data := folder / "test_data_set_0").mkdir(parents=True)
+        save_model(piece.model, folder)
+        write_messages(data, "input", list(piece.feeds.items()))
+        write_messages(data, "output", list(zip(piece.output_names, piece.expected)))
+        (folder / "data.json").write_text(json.dumps(self._tolerances(piece.expected)))
+        (folder / "lowered.mlir").write_text(fault.ir(elide=False))
 
     def _tolerances(self, expected: Sequence[Any]) -> dict[str, float]:
         arrays = [

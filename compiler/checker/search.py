@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from onnx_lower.checker.backends import Failure
 from onnx_lower.checker.comparison import Difference, compare, tolerance_of, worst
 from onnx_lower.checker.pieces import Cutter, Piece
+from onnx_lower.checker.quantized import step_sizes, units
 from onnx_lower.checker.runners import Runner
 from onnx_lower.checker.sums import inexactness, may_be_exact
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.errors import Error
+from onnx_lower.dialects.errors import Error, quoted
+
+Finding: TypeAlias = tuple[Sequence[int], Difference]
 
 _MAX_BATCH = 128
 _WINDOW = 64
 _NUDGES = 3
+
+
+def failed(failure: Failure) -> Difference:
+    return Difference(math.inf, 1, quoted(str(failure))[1:-1], is_failure=True)
 
 
 @dataclass
@@ -29,11 +39,27 @@ class Search:
     reference: Runner
     tolerance: float | None
     progress: Callable[[str], None]
+    steps: int = 0  # that a quantized value may be off by
+    fused_steps: int = 0  # the same, where several nodes made it
     unchecked: list[int] = field(default_factory=list)  # nodes that the system cannot run alone
     heeds_exactness: bool = False
 
-    def differences(self, piece: Piece, results: Sequence[Any]) -> list[Difference]:
-        return [compare(*pair, self.tolerance) for pair in zip(results, piece.expected)]
+    @cached_property
+    def step_sizes(self) -> dict[str, float]:
+        return step_sizes(self.cutter)
+
+    def differences(
+        self, piece: Piece, results: Sequence[Any], alone: bool = False
+    ) -> list[Difference]:
+        """With `alone`, each node had exact inputs, so no dequantized value is excused."""
+        alone |= len(piece.indices) == 1
+        steps = self.steps if alone else max(self.steps, self.fused_steps)
+        return [
+            compare(y, wanted, self.tolerance, steps * self.step_sizes.get(name, 0))
+            if not alone or dtypes.is_integer(getattr(wanted, "dtype", dtypes.BOOL))
+            else compare(y, wanted, self.tolerance)
+            for name, y, wanted in zip(piece.sources, results, piece.expected)
+        ]
 
     def _nudged(self, value: Any, rng: np.random.Generator) -> Any:
         """Off by what a few hundred roundings could add up to."""
@@ -97,43 +123,59 @@ class Search:
             return Difference()
         return inexactness(piece, results[0], self.reference, self.tolerance)
 
-    def first_inexact_sum(self) -> int | None:
+    def inexact_sums(self) -> Iterator[Finding]:
         """For outputs that differ though every node is within the tolerance."""
         self.heeds_exactness = True
         for index, node in self.cutter.nodes.items():
             self.progress(f"looking for a sum that should be exact: node {index}")
-            if may_be_exact(node, self.cutter.values) and self.fault_in([index]):
-                return index
-        return None
+            if may_be_exact(node, self.cutter.values) and (found := self.fault_in([index])):
+                yield [index], found
+
+    def piece(self, indices: Sequence[int]) -> Piece:
+        is_unit = len(indices) > 1 and indices in self.units
+        return self.cutter.piece(indices, self._ends(indices) if is_unit else None)
 
     def fault_in(self, indices: Sequence[int]) -> Difference:
-        piece = self.cutter.piece(indices)
+        piece = self.piece(indices)
         try:
             return self.unexplained(piece, self.system(piece.model, piece.feeds))
+        except Failure as failure:
+            return failed(failure)
         except Error:
             self.unchecked += indices if len(indices) == 1 else []
             return Difference()
 
-    def _first_of(self, batch: Sequence[int]) -> int | None:
-        if len(batch) > 1:  # one compilation clears a whole batch
-            piece = self.cutter.piece(batch, apart=True)
-            try:
-                results = self.differences(piece, self.system(piece.model, piece.feeds))
-            except Error:
-                first = self._first_of(batch[: len(batch) // 2])
-                return self._first_of(batch[len(batch) // 2 :]) if first is None else first
-            owners = [index for index in batch for name in self.cutter.nodes[index].output if name]
-            batch = list(dict.fromkeys(index for index, found in zip(owners, results) if found))
-        return next((index for index in batch if self.fault_in([index])), None)
+    @cached_property
+    def units(self) -> list[Sequence[int]]:
+        return units(self.cutter)
 
-    def first_faulty_node(self, suspects: Sequence[int]) -> int | None:
+    def _ends(self, group: Sequence[int]) -> list[str]:
+        return [name for name in self.cutter.nodes[group[-1]].output if name]
+
+    def _faults_among(self, batch: Sequence[Sequence[int]]) -> Iterator[Finding]:
+        if len(batch) > 1:  # one compilation clears a whole batch
+            inside = {index for group in batch for index in group}
+            order = [index for index in self.cutter.nodes if index in inside]
+            ends = [(group, name) for group in batch for name in self._ends(group)]
+            piece = self.cutter.piece(order, [name for _, name in ends], apart=True)
+            try:
+                results = self.system(piece.model, piece.feeds)
+            except Error:
+                yield from self._faults_among(batch[: len(batch) // 2])
+                yield from self._faults_among(batch[len(batch) // 2 :])
+                return
+            differences = self.differences(piece, results, alone=len(batch[0]) == 1)
+            differing = {group[-1] for (group, _), found in zip(ends, differences) if found}
+            batch = [group for group in batch if group[-1] in differing]
+        yield from ((group, found) for group in batch if (found := self.fault_in(group)))
+
+    def faults_among(self, suspects: Sequence[Sequence[int]]) -> Iterator[Finding]:
+        """Each suspect is one node, or each is a quantize node with those before it."""
         start, size = 0, 1
         while start < len(suspects):
             self.progress(f"running suspects alone: {start} of {len(suspects)}")
-            if (index := self._first_of(suspects[start : start + size])) is not None:
-                return index
+            yield from self._faults_among(suspects[start : start + size])
             start, size = start + size, min(4 * size, _MAX_BATCH)
-        return None
 
     def smallest_faulty_group(self, whole_is_faulty: bool) -> Sequence[int] | None:
         """Fusion and folding join neighbours, so overlapping stretches of the graph are tried."""

@@ -39,8 +39,10 @@ def _is_wrong(search: Search, piece: Piece, module: ModuleOp, engine: Engine) ->
         return True
 
 
-def blamed_stage(search: Search, piece: Piece, emit: Emit) -> str:
+def blamed_stage(search: Search, piece: Piece, emit: Emit | None) -> str:
     """`lowering`, the name of a pass, or `engine`. IR is wrong if both engines run it wrongly."""
+    if emit is None or emit == "onnx":  # none of our text went in
+        return "IREE" if emit else "back end"
     engines: tuple[Engine, ...] = "interpreter", "native"
     for name, module in _stages(piece, emit):
         if all(_is_wrong(search, piece, module, engine) for engine in engines):

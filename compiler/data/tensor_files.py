@@ -122,6 +122,17 @@ def read_inputs(arguments: Sequence[str], declared: Sequence[Input]) -> dict[str
     return feeds
 
 
+def read_declared(folder: Path, kind: str, declared: Sequence[onnx.ValueInfoProto]) -> list[Any]:
+    """The files `KIND_0.pb` and on, each as the kind of value that is declared."""
+    kinds = {"sequence_type": ListType, "optional_type": OptionalType}
+    return [
+        read_message(
+            folder / f"{kind}_{at}.pb", kinds.get(value.type.WhichOneof("value") or "", TensorType)
+        )[1]
+        for at, value in enumerate(declared)
+    ]
+
+
 def _message(value: Any, name: str) -> Message:
     if value is None:
         return onnx.OptionalProto(name=name)
@@ -146,7 +157,7 @@ def write_messages(folder: Path, kind: str, values: Sequence[tuple[str, Any]]) -
         (folder / f"{kind}_{index}.pb").write_bytes(_message(value, name).SerializeToString())
 
 
-def _storable(x: Array) -> Array:
+def storable(x: Array) -> Array:
     """NumPy's format can hold neither objects without pickling them nor the narrow types."""
     if x.dtype == dtypes.STRING:
         return x.astype(str)
@@ -167,8 +178,8 @@ def write_outputs(path: Path, values: Sequence[tuple[str, Any]]) -> None:
         raise Error(f"these outputs do not fit a {suffix} file; give a folder")
     with output_stream(path) as stream:
         if suffix == ".npy":  # given a real file, NumPy writes by itself and loses any cause
-            return np.save(SimpleNamespace(write=stream.write), _storable(values[0][1]))
+            return np.save(SimpleNamespace(write=stream.write), storable(values[0][1]))
         with zipfile.ZipFile(stream, "w") as archive:  # `savez` takes some names for its options
             for name, array in dict(values).items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, _storable(array))
+                    np.save(entry, storable(array))

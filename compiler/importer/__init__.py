@@ -21,6 +21,7 @@ from onnx_lower.dialects.signature import DROPPED_INPUTS, Output, build_module, 
 from onnx_lower.importer.files import LoadedModel
 from onnx_lower.importer.inputs import (
     Surgery,
+    custom_output_types,
     declared_inputs,
     defaulted_inputs,
     known_names,
@@ -42,7 +43,7 @@ def _cut(graph: GraphProto, outputs: Sequence[str]) -> set[str]:
     }
 
 
-def import_model(loaded: LoadedModel, surgery: Surgery) -> ModuleOp:
+def import_model(loaded: LoadedModel, surgery: Surgery, keep: Sequence[str] = ()) -> ModuleOp:
     model, graph = loaded.model, loaded.model.graph
     opsets = (
         opset_versions(model.opset_import)
@@ -69,7 +70,9 @@ def import_model(loaded: LoadedModel, surgery: Surgery) -> ModuleOp:
     raw_names = {decoded(value.name): value.name for value in graph.input}
     for given, argument in zip(inputs, block.args):
         scope.define(raw_names[given.name], argument)
-    results = Converter(opsets, model.functions, loaded.read).graph(graph, scope, outputs, needed)
+    types = custom_output_types(graph, inputs)
+    converter = Converter(opsets, model.functions, loaded.read, keep, types)
+    results = converter.graph(graph, scope, outputs, needed)
     ranks = {
         value.name: len(value.type.tensor_type.shape.dim)
         for value in graph.output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from numbers import Integral
 
 from onnx import GraphProto, ValueInfoProto
@@ -12,7 +13,7 @@ from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.onnx.protos import declared_type
 from onnx_lower.dialects.signature import Input
-from onnx_lower.dialects.types import MAX_RANK, innermost, with_shape
+from onnx_lower.dialects.types import MAX_RANK, TorchType, innermost, with_shape
 
 _LISTED = 30
 
@@ -115,3 +116,25 @@ def pinned(inputs: list[Input], surgery: Surgery) -> list[Input]:
             dims = tuple("" if name in sizes else name for name in given.dims)
             inputs[index] = Input(given.name, with_shape(given.type, shape), dims)
     return inputs
+
+
+def custom_output_types(graph: GraphProto, inputs: Sequence[Input]) -> dict[str, TorchType]:
+    """As the model declares them, with the sizes that its inputs have been pinned to."""
+    custom = {
+        name for node in graph.node if node.domain not in ("", "ai.onnx") for name in node.output
+    }
+    values = [x for x in (*graph.value_info, *graph.output) if x.name in custom] if custom else []
+    shapes = {x.name: innermost(x.type).shape or () for x in inputs}
+    sizes = {
+        name: size
+        for x in (declared_inputs(graph) if values else ())
+        for name, size in zip(x.dims, shapes.get(x.name, ()))
+        if name
+    }
+    types: dict[str, TorchType] = {}
+    for value in values:
+        if value.type.tensor_type.elem_type and value.type.tensor_type.HasField("shape"):
+            _, of, dims = _declared(value)
+            pairs = zip_longest(dims, innermost(of).shape or ())
+            types[value.name] = with_shape(of, tuple(sizes.get(name, size) for name, size in pairs))
+    return types

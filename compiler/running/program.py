@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -86,8 +86,14 @@ class Program:
     """
 
     def __init__(
-        self, source: Source, engine: Engine, threads: int | None, profile: Profile | None = None
+        self,
+        source: Source,
+        engine: Engine,
+        threads: int | None,
+        profile: Profile | None = None,
+        edit: Callable[[Graph], None] | None = None,
     ) -> None:
+        self._edit = edit  # of each graph, before an engine gets it
         self._source, self._engine, self._threads, self._profile = source, engine, threads, profile
         self._variants: dict[_Variation, _Variant] = {}
         self._checked_calls: dict[tuple[Any, ...], _Variant] = {}
@@ -160,6 +166,8 @@ class Program:
             with compiling():  # one thread at a time, so another may have made it meanwhile
                 if variation not in self._variants:
                     graph = self._graph(variation)
+                    if self._edit:
+                        self._edit(graph)
                     self._source.release()  # so that each weight goes as the engine packs it
                     self._variants[variation] = _Variant(graph, self._planned(graph))
         return self._variants[variation]

@@ -36,7 +36,7 @@ from onnx_lower.text.weight_files import CHECKSUM, WEIGHT_FILE, WeightFile
 _SECTION = re.compile(rb"^[ \t]*\{-#", re.MULTILINE)
 _BLOB_OR_END = re.compile(rb'([\w$.]{1,200})\s*:\s*"0x|#-\}')
 _WEIGHT_FILE = re.compile(rf'{re.escape(WEIGHT_FILE)}\s*=\s*"((?:[^"\\\n]|\\.)*)"')
-_TOSA = re.compile(rf'{re.escape(TARGET)}\s*=\s*"tosa"')
+_TARGET = re.compile(rf"{re.escape(TARGET)}\s*=")
 
 _FLOATS_WITH_BITS = re.compile(r'<(?=[^">]*?0x)[^">]*>\s*:\s*tensor<[\dx]*b?f\d')
 
@@ -80,8 +80,8 @@ class _Parser(Parser):
         self.weight_file = WeightFile(folder / unescaped(named[1])) if named else None
         self.positions: dict[Operation, int] = {}
         self.text = text
-        if _TOSA.search(text.partition("func.func")[0]):
-            ctx = context(but="tosa")  # xDSL has a part of an older version
+        if _TARGET.search(text.partition("func.func")[0]):
+            ctx = context(but="tosa")  # xDSL has part of an older TOSA, and no StableHLO
         super().__init__(ctx, text, name)
 
     def resource(self, key: str, shape: tuple[int, ...], dtype: DType) -> Array:

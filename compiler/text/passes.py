@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -23,8 +24,10 @@ from onnx_lower.dialects.signature import (
 from onnx_lower.dialects.torch.syntax import TorchOperation
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.reading import read_function
-from onnx_lower.lowering.ir.writing import write_body
+from onnx_lower.lowering.ir.writing import Callees, write_body
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
+from onnx_lower.lowering.passes.decompositions import decompose
+from onnx_lower.lowering.passes.decompositions.names import ops_named
 from onnx_lower.lowering.passes.simplify import RULES
 
 # A pass runs until it changes nothing, as the sizes that it can prove equal differ a little once
@@ -56,11 +59,14 @@ class ConvertOnnxToTorch(ModulePass):
 
     name = pipeline.CONVERT
     simplify: bool = True
+    keep: tuple[str, ...] = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if OPSETS in op.attributes or any(isinstance(inner, NodeOp) for inner in op.walk()):
-            graph = lower_module(op, RULES if self.simplify else None)
-            replace_body(main_function(op), write_body(graph), graph.outputs)
+            graph = lower_module(op, RULES if self.simplify else None, keep=self.keep)
+            callees = Callees(f.sym_name.data for f in op.ops if isinstance(f, FuncOp))
+            replace_body(main_function(op), write_body(graph, None, callees), graph.outputs)
+            op.body.block.add_ops(callees.functions.values())
             op.attributes = graph.attributes
 
 
@@ -79,14 +85,27 @@ class TorchSimplify(ModulePass):
                 replace_body(function, body)
 
 
+def _apply(change: Callable[[Graph], bool], module: ModuleOp) -> None:
+    for function in _torch_functions(module):
+        for _ in _ROUNDS:
+            if not change(graph := read_function(function)):
+                break
+            replace_body(function, _written(graph, function))
+
+
 @dataclass(frozen=True)
 class _GraphPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in _torch_functions(op):
-            for _ in _ROUNDS:
-                if not pipeline.PASSES[self.name](graph := read_function(function)):
-                    break
-                replace_body(function, _written(graph, function))
+        _apply(pipeline.PASSES[self.name], op)
+
+
+@dataclass(frozen=True)
+class Decompose(ModulePass):
+    name = pipeline.DECOMPOSE
+    ops: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _apply(partial(decompose, unwanted=ops_named(self.ops)), op)
 
 
 @dataclass(frozen=True)
@@ -107,5 +126,6 @@ PASSES: dict[str, type[ModulePass]] = {
         name: type(name.title().replace("-", ""), (_GraphPass,), {"name": name})
         for name in pipeline.PASSES
     },
+    Decompose.name: Decompose,
     ConvertTorchToLinalg.name: ConvertTorchToLinalg,
 }

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp
 
 from onnx_lower import pipeline
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.errors import Error, LoweringError, quoted
-from onnx_lower.dialects.literals import Literal
+from onnx_lower.dialects.literals import Literal, WeightNames
+from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.onnx.ops import InitializerOp, NodeOp, NoValueOp
 from onnx_lower.dialects.plain_attributes import values_of
 from onnx_lower.dialects.signature import inputs_of, main_function, output_names
+from onnx_lower.dialects.torch.record import type_of
 from onnx_lower.dialects.torch.syntax import RecordOperation
 from onnx_lower.dialects.types import (
     ListType,
@@ -21,10 +26,17 @@ from onnx_lower.dialects.types import (
     OptionalType,
     TensorType,
     TorchType,
+    as_written,
     innermost,
 )
-from onnx_lower.lowering.ir.writing import write_graph
+from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.onnx_to_torch.keeping import KEPT_PREFIX, OPERATOR
 from onnx_lower.lowering.onnx_to_torch.walk import module_opsets, unsupported_nodes
+from onnx_lower.lowering.passes.quantization import nodes_left_in_float
+from onnx_lower.lowering.targets.text import TargetText
+
+_OP_NAME = re.compile(r'^ *(?:%[^=\n]*= )?"?([a-z_]+\.[\w.]+)', re.MULTILINE)
 
 
 def _bare(name: str) -> str:
@@ -52,17 +64,37 @@ def _counted(title: str, counts: Counter[str]) -> list[str]:
     return [f"{title}: {counts.total()}", *(f"  {count:6} {_bare(name)}" for name, count in rows)]
 
 
-def summarize(imported: ModuleOp) -> tuple[str, bool]:
+def _ops_of(result: ModuleOp | TargetText) -> Counter[str]:
+    """Without those in the bodies of kept nodes, which a back end may replace."""
+    if isinstance(result, ModuleOp):
+        ops = [op for f in result.ops if OPERATOR not in f.attributes for op in f.walk()]
+        ours = (op.definition.name for op in ops if isinstance(op, RecordOperation))
+        return Counter([*ours, *(op.name for op in ops if isinstance(op, CallOp))])
+    _, *functions = result.text(WeightNames(elide=True), {}).decode().split("\n  func.func ")
+    needed = (text for text in functions if not text.startswith(f"private @{KEPT_PREFIX}"))
+    return Counter(name for text in needed for name in _OP_NAME.findall(text))
+
+
+def summarize(imported: ModuleOp, choices: pipeline.Choices) -> tuple[str, bool]:
     """The text, and whether the whole model can be lowered."""
+    choices = choices._replace(emit="torch") if choices.emit == "onnx" else choices
     main, lowered, problems = main_function(imported), None, []
+    types: list[Any] = [None] * len(output_names(main))
+    in_float: list[Origin] = []
+
+    def observe(name: str, graph: Graph) -> None:
+        if name == pipeline.CONVERT:
+            types[:] = [as_written(type_of(y)) for y in graph.body.results]
+            if aten.quantize in graph.ops():
+                fused = pipeline.lowered(imported, pipeline.FOR_HARDWARE, choices=choices)
+                in_float.extend(nodes_left_in_float(fused))
+
     try:
-        lowered = write_graph(pipeline.lowered(imported, pipeline.FOR_TORCH_TEXT))
+        lowered = pipeline.emitted(imported, choices, observe)
+    except LoweringError as error:
+        problems = error.problems
     except Error as error:
-        problems = (
-            error.problems
-            if isinstance(error, LoweringError)
-            else [str(error), *unsupported_nodes(imported)]
-        )
+        problems = [str(error), *unsupported_nodes(imported, choices.keep)]
     nodes = [op for op in imported.walk() if isinstance(op, NodeOp)]
     weights = [
         value
@@ -71,11 +103,6 @@ def summarize(imported: ModuleOp) -> tuple[str, bool]:
         if isinstance(value, Literal)
     ]
     size = sum(math.prod(weight.shape) * dtypes.bits(weight.dtype) / 8 for weight in weights)
-    types = (
-        main_function(lowered).function_type.outputs.data
-        if lowered
-        else [None] * len(output_names(main))
-    )
     lines = [
         "inputs:",
         *(f"  {quoted(x.name)}: {type_text(x.type, x.dims)}" for x in inputs_of(main)),
@@ -99,10 +126,9 @@ def summarize(imported: ModuleOp) -> tuple[str, bool]:
     )
     lines += _counted("ONNX nodes", Counter(operators))
     if lowered:
-        lines += _counted(
-            "torch ops",
-            Counter(op.definition.name for op in lowered.walk() if isinstance(op, RecordOperation)),
-        )
+        lines += _counted(f"{choices.emit} ops", _ops_of(lowered))
+    if in_float:
+        lines += [f"quantized nodes left in float: {len(in_float)}", *(f"  {x}" for x in in_float)]
     lines += [
         f"unsupported: {len(problems) or 'nothing'}",
         *(f"  {problem}" for problem in problems),

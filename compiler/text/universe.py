@@ -19,6 +19,7 @@ PASS_NAMES = (
     "decompose-norms",
     "decompose-whole-ops",
     "legalize-for-torch-mlir",
+    "decompose-ops",
     "convert-torch-to-linalg",
 )
 

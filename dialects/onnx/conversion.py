@@ -14,7 +14,15 @@ from onnx_lower.dialects.dtypes import BOOL, I64
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.dialects.names import Origin, decoded
-from onnx_lower.dialects.onnx.ops import VALUE, InitializerOp, NoValueOp, YieldOp, node_class
+from onnx_lower.dialects.onnx.ops import (
+    FUNCTION,
+    VALUE,
+    InitializerOp,
+    NoValueOp,
+    YieldOp,
+    node_class,
+    node_names,
+)
 from onnx_lower.dialects.onnx.ordering import all_nodes, in_order, origin_of
 from onnx_lower.dialects.onnx.protos import (
     ExternalReader,
@@ -81,8 +89,12 @@ class Converter:
         opsets: Mapping[str, int],
         functions: Iterable[FunctionProto] = (),
         external: ExternalReader = no_external_data,
+        keep: Sequence[str] = (),
+        declared: Mapping[str, Attribute] | None = None,
     ) -> None:
+        """Calls that `keep` names are not inlined. `declared` types custom operators' outputs."""
         self.opsets, self.external = opsets, external
+        self.keep, self.declared = set(keep), declared or {}
         self.functions = {(domain_of(f.domain), f.name, f.overload): f for f in functions}
         self._inlined_sizes: dict[int, int | None] = {}
         self._inlined = 0
@@ -153,18 +165,24 @@ class Converter:
 
     def _node(self, node: NodeProto, origin: Origin, scope: Scope) -> Sequence[SSAValue]:
         domain = domain_of(node.domain)
+        attributes, graphs = {}, {}
         if self.functions and (function := self._function_of(node)):
             self._inlined += 0 if scope.name else self._inlined_size(function)
             if self._inlined > MAX_INLINED_NODES:
                 raise Unsupported(f"functions expand to over {MAX_INLINED_NODES:,} nodes")
-            return self.call(function, node, origin, scope)
+            if self.keep.isdisjoint(node_names(domain, origin.op_type, origin.name)):
+                return self.call(function, node, origin, scope)
+            body = replace(scope, block=Block())
+            body.block.add_op(YieldOp.create(operands=self.call(function, node, origin, body)))
+            graphs[FUNCTION] = Region(body.block)
         cls = node_class(domain, origin.op_type)
         header = {} if cls.schema_name else {"domain": domain, "op_type": origin.op_type}
         properties: dict[str, Attribute] = {key: plain(value) for key, value in header.items()}
         if scope.opsets is not self.opsets and scope.opsets.get(domain) != self.opsets.get(domain):
             properties["opset"] = plain(scope.opsets[domain])
-        attributes, graphs = {}, {}
         for name, (attribute, home) in _resolved_attributes(node, scope).items():
+            if attribute.type == AttributeProto.GRAPH and FUNCTION in graphs:
+                continue  # the function's body has it
             if attribute.type == AttributeProto.GRAPH:
                 graphs[name] = self._subgraph(
                     attribute.g, home.nested(origin), origin.op_type == "Loop"
@@ -173,9 +191,10 @@ class Converter:
                 attributes[name] = plain(attribute_value(attribute, self.external))
         if graphs:
             properties["graphs"] = plain(tuple(graphs))
+        declared = {} if cls.schema_name or scope.name else self.declared
         op = cls.create(
             operands=[scope.value(name) for name in node.input],
-            result_types=[VALUE if name else NONE for name in node.output],
+            result_types=[declared.get(name, VALUE) if name else NONE for name in node.output],
             attributes=attributes,
             properties=properties,
             regions=list(graphs.values()),

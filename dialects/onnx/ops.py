@@ -30,6 +30,12 @@ from onnx_lower.dialects.torch.syntax import (
 from onnx_lower.dialects.types import TorchType
 
 OPSETS = "onnx.opsets"  # on the module: the version of each domain
+FUNCTION = "function"  # the region of a node that calls a model-local function, where it is kept
+
+
+def node_names(domain: str, op_type: str, name: str) -> list[str]:
+    """What a user may call a node."""
+    return [op_type, *[f"{domain}.{op_type}"] * bool(domain), *[name] * bool(name)]
 
 
 class ValueType(TorchType):

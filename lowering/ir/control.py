@@ -49,7 +49,7 @@ def _visible(size: Size | None) -> Size | None:
     return size if all(symbol.source.depth <= depth for symbol in symbols(size)) else None
 
 
-def _either(a: Any, b: Any) -> Any:
+def either(a: Any, b: Any) -> Any:
     """What is known of a value that is one of two."""
     tensors = isinstance(a, TensorInfo) and isinstance(b, TensorInfo)
     if tensors and a.rank == b.rank and a.dtype == b.dtype:
@@ -84,7 +84,7 @@ def if_else(condition: Truth, yes: Branch, no: Branch) -> Values:
             return other()
     if len(blocks[0].results) != len(blocks[1].results):
         raise Invalid("the branches give different numbers of values")
-    results = list(map(_either, blocks[0].results, blocks[1].results))
+    results = list(map(either, blocks[0].results, blocks[1].results))
     return builder.append(Node(IF, (condition,), builder.origin, blocks=tuple(blocks)), results)
 
 
@@ -110,7 +110,7 @@ def loop(
     value whose rank changes loses its rank, or with `keeps_ranks` raises `RankChange`.
     """
     builder = current()
-    carried = [_either(value, value) for value in initial]
+    carried = [either(value, value) for value in initial]
     while True:
         with builder.region(Block()) as block:
             block.args = tuple(builder.value(like) for like in (INT, *carried))
@@ -119,7 +119,7 @@ def loop(
             block.results = (again, *results)
         if len(results) != len(carried):
             raise Invalid(f"the body gives {len(results)} carried values, not {len(carried)}")
-        before, carried = carried, list(map(_either, carried, results))
+        before, carried = carried, list(map(either, carried, results))
         if keeps_ranks and any(
             isinstance(old, TensorInfo) and isinstance(new, TensorType)
             for old, new in zip(before, carried)

@@ -47,6 +47,7 @@ class Function:
     name: str  # a writer makes it unique
     graph: Graph
     attributes: Attributes
+    has_body: bool = True  # or its graph is only a signature
 
 
 class Call(NamedTuple):
@@ -129,6 +130,7 @@ class Graph:
     symbol_count: int = 0
     attributes: dict[str, Attribute] = field(default_factory=dict)  # of the module, carried along
     outlined: dict[object, Function] | None = None  # None where decompositions must make no calls
+    unwanted: Mapping[AnyOp, Any] = field(default_factory=dict)  # a decomposition for each
 
     def callees(self) -> list[Function]:
         calls = (node.operands_of(CALL) for node in self.body.walk())
@@ -140,7 +142,7 @@ class Graph:
         seen = {self}
         for graph in graphs:
             yield graph
-            found = [callee.graph for callee in graph.callees() if callee.graph not in seen]
+            found = [f.graph for f in graph.callees() if f.has_body and f.graph not in seen]
             graphs += found
             seen.update(found)
 
@@ -150,7 +152,7 @@ class Graph:
     @property
     def is_torch(self) -> bool:
         """Whether the torch dialect has all its ops."""
-        return all(op.name in OPS or op in (IF, LOOP, FOREIGN) for op in self.ops())
+        return all(op.name in OPS or op in (IF, LOOP, CALL, FOREIGN) for op in self.ops())
 
     def prune(self) -> None:
         """Drops the nodes that neither a result, an assertion nor a foreign op needs."""

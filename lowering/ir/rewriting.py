@@ -29,6 +29,8 @@ def rewrite(
     an attribute that exempts an op even so. A rewrite that gives the op's own result keeps the op,
     after whatever it has built.
     """
+    if expands and graph.unwanted:  # so that no form brings one of them back
+        rewrites = Rewrites({**rewrites, **graph.unwanted})
     if graph.ops().isdisjoint(rewrites):
         return False
     with Builder(graph, rules, folds) as builder:
@@ -88,7 +90,8 @@ class _Rewriter:
 
     def replace(self, node: Node) -> bool:
         builder, attributes = self.builder, node.attributes or {}
-        if attributes and (not self.expands or self.but in attributes):
+        is_exempt = self.but in attributes and node.op not in builder.graph.unwanted
+        if attributes and (not self.expands or is_exempt):
             return False
         builder.origin = node.origin
         builder.attributes = foreign_attributes(node)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl import ir
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.dialects.func import ReturnOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, UnknownLoc
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.names import Origin, text_attribute
+from onnx_lower.dialects.names import Origin, text_attribute, unique_name
 from onnx_lower.dialects.plain_attributes import plain
 from onnx_lower.dialects.signature import build_module, entry_block
 from onnx_lower.dialects.sizes import Call, Condition, Expression, Symbol, Term
@@ -31,7 +31,17 @@ from onnx_lower.dialects.types import (
     as_written,
 )
 from onnx_lower.lowering.ir import aten
-from onnx_lower.lowering.ir.graph import FOREIGN, IF, LOOP, Block, Foreign, Graph, Node
+from onnx_lower.lowering.ir.graph import (
+    CALL,
+    FOREIGN,
+    IF,
+    LOOP,
+    Block,
+    Foreign,
+    Function,
+    Graph,
+    Node,
+)
 
 SCALAR_OPS: dict[str, AnyOp] = {
     "floordiv": aten.floordiv_int,
@@ -45,8 +55,26 @@ SCALAR_OPS: dict[str, AnyOp] = {
 }
 
 
+class Callees:
+    """The functions that the written bodies call."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.functions: dict[Function, FuncOp] = {}
+        self._taken = dict.fromkeys(["main", *taken], 1)
+
+    def written(self, callee: Function) -> FuncOp:
+        if callee not in self.functions:
+            name, body = unique_name(callee.name, self._taken), callee.graph.body
+            types = [[as_written(x.type) for x in side] for side in (body.args, body.results)]
+            region = ir.Region([write_body(callee.graph, None, self)] if callee.has_body else [])
+            self.functions[callee] = FuncOp(name, (types[0], types[1]), region, "private")
+            self.functions[callee].attributes.update(callee.attributes)
+        return self.functions[callee]
+
+
 class _Writer:
-    def __init__(self, entry: ir.Block) -> None:
+    def __init__(self, entry: ir.Block, callees: Callees) -> None:
+        self.callees = callees
         self.entry = self.block = entry
         self.values: dict[Any, ir.SSAValue] = {}
         self.shared: dict[Any, ir.SSAValue] = {}  # sizes and lists written in the open regions
@@ -183,12 +211,28 @@ class _Writer:
         self.block.add_op(op := foreign.op.clone(mapping))
         return op.results
 
+    def call(self, call: Any, types: Sequence[ir.Attribute]) -> Sequence[ir.SSAValue]:
+        callee = self.callees.written(call.callee)
+        operands = list(map(self.coerced, call.operands, callee.function_type.inputs))
+        name = {"callee": SymbolRefAttr(callee.sym_name)}
+        gives = callee.function_type.outputs.data
+        results = self.add(
+            CallOp, operands, gives, properties=name, attributes=call.callee.attributes
+        )
+        cast = op_class(aten.static_cast)
+        return [
+            self.add(cast, [y], [of])[0] if y.type != of and isinstance(of, TensorType) else y
+            for y, of in zip(results, types)
+        ]
+
     def node(self, node: Node) -> Sequence[ir.SSAValue]:
         record, types = node.op, [as_written(result.type) for result in node.results]
         add = partial(self.add, attributes=node.attributes) if node.attributes else self.add
         results: Sequence[ir.SSAValue]
         if record is FOREIGN:
             results = self.foreign(node.args)
+        elif record is CALL:
+            results = self.call(node.args, types)
         elif record is IF:
             operands = [self.operand(node.args[0])]
             regions = [self.region(block, YieldOp, types) for block in node.blocks]
@@ -226,10 +270,12 @@ class _Writer:
         return add(cls, operands, types)
 
 
-def write_body(graph: Graph, result_types: Sequence[ir.Attribute] | None = None) -> ir.Block:
+def write_body(
+    graph: Graph, result_types: Sequence[ir.Attribute] | None = None, callees: Callees | None = None
+) -> ir.Block:
     """A function's block. Without `result_types`, the results have the types that were inferred."""
     entry = entry_block(graph.inputs)
-    writer = _Writer(entry)
+    writer = _Writer(entry, callees or Callees())
     writer.fill(graph.body)
     if result_types is None:
         results = list(map(writer.operand, graph.body.results))
@@ -243,4 +289,7 @@ def write_body(graph: Graph, result_types: Sequence[ir.Attribute] | None = None)
 
 
 def write_graph(graph: Graph) -> ModuleOp:
-    return build_module(write_body(graph), graph.inputs, graph.outputs, graph.attributes)
+    body = write_body(graph, None, callees := Callees())
+    module = build_module(body, graph.inputs, graph.outputs, graph.attributes)
+    module.body.block.add_ops(callees.functions.values())
+    return module

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -12,13 +13,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from onnx_lower.dialects.errors import Error, Invalid, LoweringError, Unsupported, quoted
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.onnx.inputs import DEFAULTED_INPUTS
-from onnx_lower.dialects.onnx.ops import OPSETS, VALUE, InitializerOp, NodeOp, NoValueOp
+from onnx_lower.dialects.onnx.ops import FUNCTION, OPSETS, VALUE, InitializerOp, NodeOp, NoValueOp
 from onnx_lower.dialects.onnx.schemas import Schema, schema_of
 from onnx_lower.dialects.plain_attributes import PlainAttr, values_of
 from onnx_lower.dialects.signature import inputs_of, main_function, outputs_of
 from onnx_lower.dialects.sizes import Condition, symbols
 from onnx_lower.dialects.types import NONE, TensorType, TorchType, tensor_type, with_shape
 from onnx_lower.lowering.ir.builder import Builder
+from onnx_lower.lowering.ir.context import current
 from onnx_lower.lowering.ir.control import Undecided, if_else
 from onnx_lower.lowering.ir.graph import Attributes, Graph, Keyed
 from onnx_lower.lowering.ir.reading import append_foreign, outer_values
@@ -26,6 +28,12 @@ from onnx_lower.lowering.ir.rules import Rules
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.onnx_to_torch.dimension_names import NewTie, Ties
 from onnx_lower.lowering.onnx_to_torch.function_bodies import function_body
+from onnx_lower.lowering.onnx_to_torch.keeping import (
+    declared_call,
+    description,
+    kept_call,
+    kept_nodes,
+)
 from onnx_lower.lowering.onnx_to_torch.operators import find_lowering
 from onnx_lower.lowering.onnx_to_torch.registry import Lowering
 
@@ -61,8 +69,8 @@ def _foreign_attributes(op: NodeOp) -> Attributes:
 
 
 class _Walk:
-    def __init__(self, builder: Builder, module: ModuleOp) -> None:
-        self.builder, self.opsets = builder, module_opsets(module)
+    def __init__(self, module: ModuleOp, kept: Set[Operation]) -> None:
+        self.opsets, self.kept = module_opsets(module), kept
         self.entry = main_function(module).body.block
         self.values: dict[SSAValue, Any] = {}
         self.problems: dict[Operation, str] = {}
@@ -70,6 +78,11 @@ class _Walk:
         self.in_body = False  # of an ONNX function, whose nodes take the caller's origin
         self.splits = 0
         self.depth = -1  # of the region that the current block's nodes go into
+
+    @property
+    def builder(self) -> Builder:
+        """A kept node's body has its own."""
+        return current()
 
     def opset(self, op: NodeOp) -> int:
         domain = op.operator[0]
@@ -118,7 +131,7 @@ class _Walk:
             raise Unsupported(
                 "onnxruntime's optimizer wrote it for one kind of processor; use the original model"
             )
-        if lowering is None and not (schema and schema.has_body):
+        if lowering is None and not (schema and schema.has_body) and op not in self.kept:
             raise Unsupported("the operator is not supported")
         attributes = values_of(op.attributes)
         if schema:
@@ -206,12 +219,37 @@ class _Walk:
             self.builder.attributes = _foreign_attributes(op)
         if isinstance(op, InitializerOp):
             return [self.builder.literal(op.literal, self.builder.attributes)]
-        schema, lowering = self.definitions(op)
         inputs = [self.values[operand] for operand in op._operands]
         while inputs and inputs[-1] is None:
             inputs.pop()
         if Keyed in map(type, inputs):
             raise Unsupported("a sequence of maps can only be an output of the model")
+        return self.call(op, inputs) if op in self.kept else self.lowered(op, inputs)
+
+    def call(self, op: NodeOp, inputs: list[Any]) -> list[Any]:
+        schema, lowering = self.definitions(op)
+        attributes = (schema.defaults if schema else {}) | values_of(op.attributes)
+        described = description(op.operator, self.opset(op), attributes, inputs)
+        if lowering is None and not (schema and schema.has_body) and FUNCTION not in op.graphs:
+            types = [None if of == NONE else of for of in op.result_types]
+            return declared_call(inputs, types, described)
+        taken = [x for x in outer_values(op) if x not in op._operands and x in self.values]
+        sources = [*op._operands[: len(inputs)], *taken]
+        outside = {source: self.values[source] for source in sources}
+
+        def lower(given: Sequence[Any]) -> list[Any]:
+            self.values.update(zip(sources, given))
+            try:
+                if FUNCTION in op.graphs:
+                    return self.block(op.graphs[FUNCTION].block)
+                return self.lowered(op, list(given[: len(inputs)]))
+            finally:
+                self.values.update(outside)
+
+        return kept_call(lower, [outside[source] for source in sources], described)
+
+    def lowered(self, op: NodeOp, inputs: list[Any]) -> list[Any]:
+        schema, lowering = self.definitions(op)
         attributes = values_of(op.attributes)
         if schema:
             if not self.in_body:
@@ -251,18 +289,22 @@ class _Walk:
             self.in_body = outer
 
 
-def _unsupported(module: ModuleOp) -> dict[Operation, str]:
-    walk = _Walk(Builder(Graph([], [])), module)
+def _unsupported(module: ModuleOp, kept: Set[Operation]) -> dict[Operation, str]:
+    walk = _Walk(module, kept)
     walk.check_support(walk.entry)
     return walk.problems
 
 
-def unsupported_nodes(module: ModuleOp) -> list[str]:
+def unsupported_nodes(module: ModuleOp, keep: Sequence[str] = ()) -> list[str]:
     """Those that fail whatever their inputs are."""
-    return [problem for problem in _unsupported(module).values() if problem]
+    return [
+        problem for problem in _unsupported(module, kept_nodes(module, keep)).values() if problem
+    ]
 
 
-def lower_module(module: ModuleOp, rules: Rules | None, declared_ranks: bool = True) -> Graph:
+def lower_module(
+    module: ModuleOp, rules: Rules | None, declared_ranks: bool = True, keep: Sequence[str] = ()
+) -> Graph:
     """With `declared_ranks`, an output whose rank depends on sizes gets the declared one."""
     main = main_function(module)
     for declared, argument in zip(inputs_of(main), main.args):
@@ -271,16 +313,18 @@ def lower_module(module: ModuleOp, rules: Rules | None, declared_ranks: bool = T
             raise Error(
                 f"input {quoted(declared.name)} has no declared shape; give one with --shape"
             )
-    ties, unsupported = Ties(inputs_of(main)), _unsupported(module)
+    kept = kept_nodes(module, keep)
+    ties, unsupported = Ties(inputs_of(main)), _unsupported(module, kept)
     while True:
         with suppress(NewTie):
-            return _lower(module, rules, ties, unsupported, declared_ranks)
+            return _lower(module, rules, ties, kept, unsupported, declared_ranks)
 
 
 def _lower(
     module: ModuleOp,
     rules: Rules | None,
     ties: Ties,
+    kept: Set[Operation],
     unsupported: dict[Operation, str],
     declared_ranks: bool,
 ) -> Graph:
@@ -293,7 +337,7 @@ def _lower(
     outputs = [y if declared_ranks else y._replace(rank=None) for y in outputs_of(main)]
     graph = Graph(inputs_of(main), outputs, attributes=attributes)
     with Builder(graph, rules) as builder:
-        walk = _Walk(builder, module)
+        walk = _Walk(module, kept)
         walk.problems.update(unsupported)
         arguments = builder.declare_inputs()
         ties.assert_on_entry(builder)
@@ -302,7 +346,7 @@ def _lower(
         except (Invalid, Unsupported) as error:
             walk.problems[main] = str(error)
     if walk.problems and walk.splits and declared_ranks:  # perhaps a declaration is stale
-        return _lower(module, rules, ties, unsupported, declared_ranks=False)
+        return _lower(module, rules, ties, kept, unsupported, declared_ranks=False)
     if walk.problems:
         raise LoweringError([problem for problem in walk.problems.values() if problem])
     if any(result is None for result in graph.body.results):

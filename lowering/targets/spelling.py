@@ -157,7 +157,8 @@ class GenericWriter(TextWriter):
 
     def tail(self, node: Node, inputs: Sequence[Any], results: Sequence[Any] | None = None) -> str:
         types = self.signature(inputs, node.results if results is None else results)
-        return f"{dictionary(foreign_attributes(node))} : {types}{self.location}"
+        kept = node.args.callee.attributes if node.op is CALL else {}
+        return f"{dictionary({**kept, **foreign_attributes(node)})} : {types}{self.location}"
 
     def region_of(
         self, block: Block, end: str, args: Sequence[Any], more: Sequence[Any] = ()

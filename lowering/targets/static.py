@@ -26,11 +26,13 @@ from onnx_lower.dialects.sizes import (
     term,
 )
 from onnx_lower.dialects.torch.movement import SLICE_END, slice_bound
+from onnx_lower.dialects.torch.record import TensorInfo
 from onnx_lower.dialects.types import TensorType
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.calls import call
 from onnx_lower.lowering.ir.context import op
 from onnx_lower.lowering.ir.functions import arange, stack, where
-from onnx_lower.lowering.ir.graph import IF, LOOP, SIZE, Block, Graph, Node, values_used_by
+from onnx_lower.lowering.ir.graph import CALL, IF, LOOP, SIZE, Block, Graph, Node, values_used_by
 from onnx_lower.lowering.ir.own_sizes import has_own_sizes
 from onnx_lower.lowering.ir.rebuilding import Rebuilder
 from onnx_lower.lowering.ir.tensor import Tensor, constant
@@ -187,6 +189,9 @@ class _Settler(Rebuilder):
             return self.branch(node)
         if node.op is LOOP:
             return self.loop(node)
+        if node.op is CALL:
+            likes = [TensorInfo(self.shape(y), y.dtype) for y in node.results]
+            return call(args.callee, list(map(self.value, args.operands)), likes)
         try:
             return self.built(node, self.operands(args))
         except _Unsettled:

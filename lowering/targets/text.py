@@ -70,7 +70,8 @@ class ModuleText:
             written += len(pending)
             for callee, name in pending:
                 head = f"private {name}"
-                texts.append(writer(self).function(callee.graph, head, callee.attributes))
+                write = writer(self).function if callee.has_body else writer(self).declaration
+                texts.append(write(callee.graph, head, callee.attributes))
         return texts
 
     def text(self, functions: Sequence[str], attributes: Mapping[str, Attribute]) -> bytes:
@@ -216,6 +217,12 @@ class TextWriter:
         signature = f"  func.func {head}({', '.join(arguments)}) -> ({', '.join(described)})"
         signature += f" attributes{dictionary(attributes)}" if attributes else ""
         return "\n".join([f"{signature} {{", *self._prologue, *self.lines, "  }"])
+
+    def declaration(self, graph: Graph, head: str, attributes: Attributes) -> str:
+        taken, given = (
+            ", ".join(map(self.type_of, side)) for side in (graph.body.args, graph.body.results)
+        )
+        return f"  func.func {head}({taken}) -> ({given}) attributes{dictionary(attributes)}"
 
     def result(self, value: Any) -> str:
         return self.name(value)

@@ -58,10 +58,8 @@ def _matmul(matmul: Binary[Tensor], result: Tensor) -> Tensor:
     rows, columns = outer[len(batch) :][: a.rank > 1], outer[::-1][: b.rank > 1]
     left = Load(a, (*broadcast_indices(a.shape[:-2], batch), *rows, inner))
     right = Load(b, (*broadcast_indices(b.shape[:-2], batch), inner, *columns))
-    is_named = a.rank == b.rank == 2
-    y = _contraction(
-        (*shape, a.shape[-1]), len(shape), left, right, "matmul" * is_named, result.dtype
-    )
+    name = ("matmul" if a.dtype == result.dtype else "quantized_matmul") * (a.rank == b.rank == 2)
+    y = _contraction((*shape, a.shape[-1]), len(shape), left, right, name, result.dtype)
     return y.view(*result.shape).to(result.dtype)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_lower
-from onnx_lower.checker.runners import SYSTEMS
+from onnx_lower.checker.systems import SYSTEMS
 from onnx_lower.interpreter.profile import Profile
 from support import (
     ENGINES,
@@ -80,7 +80,7 @@ def test_a_constant_row_normalizes_to_zero(call, system):
     constants = {"g": np.ones(768, "f4"), "h": np.ones(3, "f4"), "z": np.zeros(3, "f4")}
     proto = model(f"(float[N,3,W] x) => (y) {{ y = {call} }}", **constants)
     x = np.float32([0.1, 1e4 / 3, -7e7])[None, :, None].repeat(768, 2)
-    assert_same(SYSTEMS[system](proto, {"x": x}), [0 * x], atol=0)
+    assert_same(SYSTEMS[system].run(proto, {"x": x}), [0 * x], atol=0)
 
 
 @pytest.mark.parametrize("system", [*ENGINES, "iree"])
@@ -89,7 +89,7 @@ def test_attention_does_not_overflow(system):
     proto = model(f"(float[1,5,8] q, float[1,8,50] k, float[1,50,8] v) => (y) {{ {nodes} }}")
     feeds = feeds_for(proto, v=np.full((1, 50, 8), 1e37))
     feeds["q"] *= 0
-    assert_same(SYSTEMS[system](proto, feeds), [np.full((1, 5, 8), 1e37, "f4")])
+    assert_same(SYSTEMS[system].run(proto, feeds), [np.full((1, 5, 8), 1e37, "f4")])
 
 
 @pytest.mark.parametrize(

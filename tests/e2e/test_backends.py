@@ -7,61 +7,11 @@ import pytest
 from onnx import helper
 
 import onnx_lower
-from onnx_lower.checker.runners import SYSTEMS
+from onnx_lower.checker.systems import SYSTEMS
 from support import assert_same, command, feeds_for, model, onnxruntime, values
+from support.families import FAMILIES, WEIGHTS
 
 HERE = Path(__file__).parent
-IMAGE = "float[N,4,H,W] x"
-WEIGHTS = {
-    "w": values(6, 2, 3, 2),
-    "g": values(4),
-    "u": values(1, 12, 4),
-    "r": values(1, 12, 4, seed=1),
-}
-FAMILIES = {
-    "layout": (IMAGE, "", 'a = DepthToSpace<blocksize=2, mode="CRD">(x) y = Transpose(a)'),
-    "broadcasting": (
-        "bool[H,one] c, float[one,W] a, float[H,W] b",
-        "",
-        "d = Where(c, a, b) y = Mul(d, a)",
-    ),
-    "activations": (IMAGE, "", "a = Gelu(x) b = Selu(a) y = Softmax<axis=1>(b)"),
-    "slicing": (
-        IMAGE,
-        "<int64[1] s={-1}, int64[1] e={-9}, int64[8] p={0,0,1,2,0,0,2,1}>",
-        'a = Slice(x, s, e, s, s) y = Pad<mode="edge">(a, p)',
-    ),
-    "indexing": (
-        IMAGE,
-        "<int64[2,2] i={-1,0,2,2}>",
-        "a = Gather<axis=1>(x, i) y = Flatten<axis=2>(a)",
-    ),
-    "reductions": (IMAGE, "<int64[2] r2={0,2}>", "a = ReduceL2(x, r2) y = ArgMax<axis=1>(a)"),
-    "powers": ("float[H] x", "", "z = Sub(x, x) y = Pow(z, z)"),
-    "matrices": ("float[N,H,W] a, float[W,L] b", "", "y = MatMul(a, b)"),
-    "convolution": (
-        IMAGE,
-        "",
-        "a = Conv<group=2, pads=[1,0,0,1]>(x, w) y = MaxPool<kernel_shape=[2,2]>(a)",
-    ),
-    "normalization": (IMAGE, "", "y = InstanceNormalization(x, g, g)"),
-    "resize": ("float[1,2,5,7] x", "<float[4] s={1,1,1.5,2}>", 'y = Resize<mode="linear">(x, , s)'),
-    "quantization": (
-        IMAGE,
-        "<float s={0.0371}, int8 z={3}>",
-        "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
-    ),
-    "recurrent": ("float[5,2,4] x", "", "y = GRU<hidden_size=4>(x, u, r)"),
-    "lstm": (
-        "float[H,N,3] x, float[1,16,3] a, float[1,16,4] b",
-        "",
-        "y = LSTM<hidden_size=4>(x, a, b)",
-    ),
-    "attention": ("float[1,2,5,8] x", "", "y = Attention<is_causal=1>(x, x, x)"),
-    "signal": ("float[2,12,1] x", "", "y = DFT(x)"),
-}
-
-
 through_iree = pytest.mark.parametrize("system", ["iree", "iree-linalg"])
 
 
@@ -71,7 +21,7 @@ def test_iree_agrees_with_onnxruntime(family, system):
     inputs, constants, nodes = FAMILIES[family]
     proto = model(f"({inputs}) => (y) {constants} {{ {nodes} }}", 23, **WEIGHTS)
     feeds = feeds_for(proto)
-    assert_same(SYSTEMS[system](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
+    assert_same(SYSTEMS[system].run(proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +103,7 @@ def test_iree_agrees_with_numpy_in_the_corners(corner, system):
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in items.items()
         )
-    assert_same(SYSTEMS[system](proto, feeds), [expected], rtol=1e-4, atol=1e-37)
+    assert_same(SYSTEMS[system].run(proto, feeds), [expected], rtol=1e-4, atol=1e-37)
 
 
 @through_iree
@@ -164,7 +114,7 @@ def test_iree_carries_tensors_of_unknown_size(name, gates, system):
         f"(float[H,N,3] x) => (y) {{ y = {call} }}", w=values(2, gates, 3), r=values(2, gates, 4)
     )
     feeds = feeds_for(proto)
-    assert_same(SYSTEMS[system](proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
+    assert_same(SYSTEMS[system].run(proto, feeds), onnxruntime(proto, feeds), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize("limit", ["n", ""])

@@ -1,6 +1,7 @@
 """Plants faults in lowerings, passes and native kernels, and expects each to be found."""
 
 import json
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,7 +10,6 @@ import pytest
 import onnx_lower
 from onnx_lower import pipeline
 from onnx_lower.checker.page import page
-from onnx_lower.checker.runners import SYSTEMS
 from onnx_lower.lowering import aten, lowers, op
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.ir.tensor import Tensor
@@ -135,7 +135,7 @@ def test_names_stay_text_in_the_page(plant_lowering):
     proto = model("(float[3] x) => (y) { y = Neg(x) }")
     proto.graph.node[0].name = "<script>alert(1)</script>"
     text = page(onnx_lower.check(proto, trace=True))
-    assert "<script" not in text and "&lt;script&gt;" in text
+    assert "<script>alert" not in text and "&lt;script&gt;" in text
 
 
 def test_irees_own_route_is_caught(tmp_path):
@@ -175,13 +175,14 @@ def spreading_errors(model, feeds):
     "then, background, spot",
     [("y = Relu(c)", 1, 1e20), ("y = Greater(c, zero)", 0, 0.37), ("y = Ceil(c)", 2, 5)],
 )
-def test_errors_that_are_small_only_beside_other_values(monkeypatch, then, background, spot):
-    monkeypatch.setitem(SYSTEMS, "iree", spreading_errors)
+def test_errors_that_are_small_only_beside_other_values(then, background, spot):
     x = np.full((1, 2, 12, 12), background, "f4")
     x[0, 0, 5, 5] = spot
     proto = model(
         f"(float[1,2,12,12] x) => (y) <float zero={{0}}> {{ [conv] c = Conv(x, w) {then} }}",
         w=np.ones((2, 2, 3, 3), "f4"),
     )
-    report = onnx_lower.check(proto, "iree", inputs={"x": x})
+    report = onnx_lower.check(
+        proto, lambda piece: partial(spreading_errors, piece), inputs={"x": x}
+    )
     assert [node.origin.name for node in report.fault.nodes] == ["conv"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_lower
-from onnx_lower.checker.runners import SYSTEMS
+from onnx_lower.checker.systems import SYSTEMS
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.torch import OPS
 from support import (
@@ -261,4 +261,4 @@ def test_malformed_attributes(operator, attributes, message):
 def test_an_svm_through_iree(batch):
     proto = svm("RBF", [2, 2, 3, 1], features=40, probabilities=True, batch=batch)
     feeds = feeds_for(proto)
-    assert_same(SYSTEMS["iree"](proto, feeds), onnxruntime(proto, feeds))
+    assert_same(SYSTEMS["iree"].run(proto, feeds), onnxruntime(proto, feeds))

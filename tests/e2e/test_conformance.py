@@ -1,7 +1,9 @@
 """ONNX's own node tests, through `onnx_lower.backend`."""
 
+import os
 import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +11,9 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import onnx_lower
-from support import assert_same, values
+from onnx_lower.lowering.passes.decompositions.names import decomposable
+from onnx_lower.text.parsing import parse_module
+from support import ENGINES, assert_same, text_of, values
 
 # The spec does not determine these: random draws, or rounding that the stored values depend on.
 UNDETERMINED = re.compile(
@@ -33,21 +37,49 @@ def plain(value):
     return value.astype(object) if value.dtype.kind == "U" else value
 
 
+def assert_passes(case, run):
+    for inputs, expected in case.data_sets:
+        try:
+            for y, wanted in zip(run(plain(list(inputs))), plain(list(expected)), strict=True):
+                # As ONNX's runner does, which cannot compare sequences of scalars.
+                rtol = 2**-6 if str(getattr(y, "dtype", "")) == "bfloat16" else case.rtol
+                assert_same(y, wanted, rtol, case.atol)
+        except (AssertionError, onnx_lower.Error) as error:
+            raise AssertionError(case.name) from error
+
+
 @pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("engine", ["interpreter", "native"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_node_tests(engine, share):
     assert len(CASES) > 2150
     for case in CASES[share::SHARES]:
-        prepared = onnx_lower.backend.prepare(case.model, engine=engine)
-        for inputs, expected in case.data_sets:
-            try:
-                results = prepared.run(plain(list(inputs)))
-                for y, wanted in zip(results, plain(list(expected)), strict=True):
-                    # As ONNX's runner does, which cannot compare sequences of scalars.
-                    rtol = 2**-6 if str(getattr(y, "dtype", "")) == "bfloat16" else case.rtol
-                    assert_same(y, wanted, rtol, case.atol)
-            except AssertionError as error:
-                raise AssertionError(case.name) from error
+        assert_passes(case, onnx_lower.backend.prepare(case.model, engine=engine).run)
+
+
+def samples(share):
+    """Tests of each operator. ONNX_LOWER_EVERY_CASE takes them all."""
+    by_operator = {(c.model.graph.node[0].op_type, len(c.model.graph.node) > 1): c for c in CASES}
+    return (CASES if "ONNX_LOWER_EVERY_CASE" in os.environ else [*by_operator.values()])[share::4]
+
+
+def assert_text_passes(case, **choices):
+    text = text_of(onnx_lower.lower(case.model, **choices))
+    for engine in ENGINES:
+        program = onnx_lower.compile(parse_module(text, case.name, Path()), engine)
+        names = [declared.name for declared in program.inputs]
+        assert_passes(case, lambda inputs: program.run(dict(zip(names, inputs))))  # noqa: B023
+
+
+@pytest.mark.parametrize("share", range(4))
+def test_keeping_every_node_changes_nothing(share):
+    for case in samples(share):
+        assert_text_passes(case, keep={node.op_type for node in case.model.graph.node})
+
+
+@pytest.mark.parametrize("share", range(4))
+def test_decomposing_every_op_changes_nothing(share):
+    for case in samples(share):
+        assert_text_passes(case, decompose=decomposable())
 
 
 def test_run_node():

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnx_lower
-from onnx_lower.checker.runners import SYSTEMS
+from onnx_lower.checker.systems import SYSTEMS
 from support import (
     ENGINES,
     assert_matches,
@@ -72,7 +72,7 @@ def test_a_scalar_may_be_fed_as_an_array_of_one():
 
 def test_text_gives_an_output_its_declared_rank():
     proto = model("(float[N,3,1] x) => (float[N,3] y) { y = Squeeze(x) }")
-    assert_same(SYSTEMS["iree"](proto, {"x": values(2, 3, 1)}), [values(2, 3, 1)[..., 0]])
+    assert_same(SYSTEMS["iree"].run(proto, {"x": values(2, 3, 1)}), [values(2, 3, 1)[..., 0]])
     with pytest.raises(onnx_lower.Error, match="declared with rank 2"):
         through_text(proto, {"x": values(1, 3, 1)})
     assert_matches(proto, x=values(1, 3, 1))

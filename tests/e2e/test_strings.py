@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 import onnx_lower
-from onnx_lower.checker.runners import SYSTEMS
+from onnx_lower.checker.systems import SYSTEMS
 from onnx_lower.dialects.errors import Error
 from support import assert_matches, assert_runs, assert_same, model, onnxruntime
 
@@ -150,4 +150,4 @@ def test_malformed_attributes(proto, message):
 def test_counting_integers_through_iree(shape):
     proto = vectorizer(f"int64[{shape}]", pool_int64s=GRAMS, max_skip_count=20)
     feeds = {"x": np.random.default_rng(0).integers(0, 4, (3, 6))}
-    assert_same(SYSTEMS["iree"](proto, feeds), onnxruntime(proto, feeds))
+    assert_same(SYSTEMS["iree"].run(proto, feeds), onnxruntime(proto, feeds))

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_lower
-from onnx_lower.checker.runners import SYSTEMS
+from onnx_lower.checker.systems import SYSTEMS
 from onnx_lower.dialects.errors import Error
 from support import assert_runs, assert_same, model, onnxruntime, op_names, reference
 
@@ -317,4 +317,4 @@ def test_malformed_trees(kind, changes, message):
 def test_through_iree(trees):
     lists = forest("class", lambda tree, node: [node % 3], depth=7, trees=trees, low=0.1)
     case = ensemble("Classifier", rows(), classlabels_int64s=[5, 6, 7], **lists)
-    assert_same(SYSTEMS["iree"](*case), onnxruntime(*case))
+    assert_same(SYSTEMS["iree"].run(*case), onnxruntime(*case))

@@ -96,7 +96,8 @@ def assert_matches(proto, oracle=onnxruntime, rtol=1e-4, atol=1e-5, **given):
 
 
 def op_names(module):
-    return [op.name.removeprefix("torch.") for op in module.walk()]
+    names = (op.op_name.data if hasattr(op, "op_name") else op.name for op in module.walk())
+    return [name.removeprefix("torch.") for name in names]
 
 
 def text_of(module):

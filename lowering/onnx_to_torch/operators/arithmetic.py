@@ -60,6 +60,9 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype == exponent.dtype:
         return base**exponent
     if not dtypes.is_float(base.dtype):
+        known = exponent.value
+        if known is not None and ((known >= 0) & (known < 128) & (known % 1 == 0)).all():
+            return base ** exponent.to(base.dtype)
         wide = dtypes.I64 if whole_exponent else dtypes.F64
         return (base.to(wide) ** exponent.to(wide)).to(base.dtype)
     wide = dtypes.F64 if exponent.dtype == dtypes.F64 else dtypes.working(base.dtype)

@@ -60,6 +60,12 @@ def _as_written(x: Tensor) -> CentredBytes | None:
             codes = moved(move, inner.codes, inner.zero.scalar())
             return CentredBytes(precomputed(codes), inner.zero)
         return CentredBytes((x + inner.zero).to(inner.codes.dtype), inner.zero)
+    if (joined := x.made_by(aten.cat)) and isinstance(joined.tensors, tuple):
+        parts = [part for part in map(_as_written, joined.tensors) if part]
+        kinds = {(part.zero, part.codes.dtype) for part in parts}
+        if len(parts) < len(joined.tensors) or len(kinds) > 1 or parts[0].zero.rank:
+            return None
+        return parts[0]._replace(codes=op(aten.cat, tuple(p.codes for p in parts), joined.dim))
     wide, zero = x.made_by(aten.sub) or (x, constant(0, I32))
     narrow = wide.made_by(aten.to_dtype)
     if not narrow or not same_shape(wide.shape, x.shape):

@@ -160,6 +160,8 @@ class NestWriter(TensorWriter):
         loads = [scalar for scalar in scalars_in(nest.value) if isinstance(scalar, Load)]
         operands = [operand.value for operand in self._operands(nest, loads).values()]
         windows = [i.terms for i in loads[0].indices if isinstance(i, Affine) and len(i.terms) == 2]
+        if nest.name == "quantized_matmul":  # xDSL's plain one would multiply in 8 bits
+            operands += [Typed(self.number(0, nest.dtype), self.element(nest.dtype))] * 2
         if windows:
             strides, dilations = zip(*((output[1], tap[1]) for output, tap in windows))
             attributes = {

@@ -132,6 +132,7 @@ class LinalgWriter(NestWriter):
         operands = list(map(self.operand, call.operands, map(self.type_of, body.args)))
         types = list(map(self.type_of, body.results))
         text = f"func.call {self.module.symbol(call.callee)}({_names(operands)})"
+        text += dictionary(call.callee.attributes)
         text += f" : ({_types(operands)}) -> ({', '.join(types)}){self.location}"
         results = map(Typed, self.open(len(types), text), types)
         return [self.cast(x, self.type_of(y)).name for x, y in zip(results, node.results)]

@@ -113,9 +113,9 @@ def _conversion(conversion: Conversion[Tensor], result: Tensor) -> Tensor:
 SPELLINGS.on(aten.view_dtype)(lambda cast, y: spelt("stablehlo.bitcast_convert", [cast.input], y))
 
 
-def remainder(division: Binary[Tensor], _: Tensor) -> Tensor:
+def remainder(division: Binary[Tensor], result: Tensor) -> Tensor:
     """StableHLO's has the sign of the dividend, and this that of the divisor."""
     a, b = division
-    rest = a.fmod(b)
+    rest = _mapped("stablehlo.remainder", division, result)
     rest = where(rest.ne(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
     return where(b < 0, -rest.abs(), rest.abs()) if dtypes.is_float(a.dtype) else rest

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.lowering.ir.graph import Block, Node
+from onnx_lower.lowering.onnx_to_torch.keeping import ATTRIBUTES, operator_name
 from onnx_lower.lowering.targets.spelling import GenericWriter
 from onnx_lower.lowering.targets.stablehlo.table import element_name
+from onnx_lower.lowering.targets.text import ascii_literal
 
 _END = "stablehlo.return"
 
@@ -43,3 +45,21 @@ class StableHloWriter(GenericWriter):
         self.region_of(body, _END, body.args)
         self.line(f"}}){self.tail(node, node.args)}")
         return results
+
+    def kept(self, node: Node) -> Sequence[str]:
+        """With no body to fall back on, it is a custom call."""
+        callee, operands = node.args
+        name, attributes = ascii_literal(operator_name(callee)), callee.attributes[ATTRIBUTES]
+        if callee.has_body:
+            body = self.module.symbol(callee)
+            properties = {"name": name, "composite_attributes": attributes, "decomposition": body}
+        else:
+            properties = {
+                "call_target_name": name,
+                "backend_config": attributes,
+                "api_version": "4 : i32",
+            }
+        head = self.head(
+            f"stablehlo.{'composite' if callee.has_body else 'custom_call'}", operands, properties
+        )
+        return self.open(len(node.results), head + self.tail(node, operands))

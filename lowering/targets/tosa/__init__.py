@@ -17,6 +17,7 @@ from onnx_lower.lowering.targets.tosa.table import EARLY_SPELLINGS, FORMS, SPELL
 from onnx_lower.lowering.targets.tosa.types import (
     lacks_type,
     lacks_value,
+    narrow_transforms,
     wide_integer_problems,
     widen_weights,
 )
@@ -28,7 +29,10 @@ WRITER = TosaWriter
 
 
 def _settle(graph: Graph) -> None:
+    for callee in graph.callees():
+        callee.has_body = False  # TOSA has no calls
     widen_weights(graph)
+    narrow_transforms(graph)
     settle(graph, "tosa", lacks_type, wide_integer_problems(graph))
 
 

@@ -69,6 +69,10 @@ def _arithmetic(name: str, operands: Sequence[Tensor], result: Tensor) -> Tensor
     if result.dtype != U32 and (result.dtype != U64 or name != "intdiv"):
         return mapped(name, operands, result)
     a, b = operands
+    if name == "intdiv" and result.dtype == U32:  # half the dividend fits a signed division
+        estimate = (a >> 1).to(I32).quotient(b.minimum(2**31 - 1).to(I32)).to(U32) << 1
+        estimate = where(b >> 31 > 0, 0, estimate)
+        return estimate + (a - estimate * b >= b).to(U32)
     terms = {"add": [a, b], "sub": [a, ~b, constant(1, U32)]}.get(name)
     return by_halves(lambda half: reduce(Tensor.__add__, map(half, terms))) if terms else None
 

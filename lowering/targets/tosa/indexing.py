@@ -16,7 +16,6 @@ from onnx_lower.dialects.torch.operands import (
     Slice,
 )
 from onnx_lower.dialects.torch.record import TensorInfo, aligned, broadcast_shapes, replaced
-from onnx_lower.dialects.transposition import reduce_transpose
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.functions import arange, positions, where
 from onnx_lower.lowering.ir.tensor import Tensor, constant
@@ -33,7 +32,8 @@ from onnx_lower.lowering.targets.spelling import (
 )
 from onnx_lower.lowering.targets.tosa.table import FORMS, SPELLINGS
 
-MAX_RANK = 6  # at TOSA's one level with limits
+_MAX_RANK = 6  # at TOSA's one level with limits; beyond it, ops take one axis at a time
+_RESHAPE = "tosa.reshape"
 
 SPELLINGS.on(aten.full)(filled)
 FORMS.on(aten.slice_scatter)(slice_update)
@@ -46,22 +46,38 @@ def _arange(counting: Arange, result: Tensor) -> Tensor:
 
 @SPELLINGS.on(aten.view)
 def _view(view: Reshape[Tensor], result: Tensor) -> Tensor:
-    return spelt("tosa.reshape", [view.input, Numbers(result.shape)], result)
+    x = view.input
+    while x.node and (
+        x.node.op is aten.static_cast or getattr(x.node.args, "name", "") == _RESHAPE
+    ):
+        x = x.node.args.input if x.node.op is aten.static_cast else x.node.args.inputs[0]
+    return spelt(_RESHAPE if x.shape != result.shape else "", [x, Numbers(result.shape)], result)
 
 
 @SPELLINGS.on(aten.broadcast_to)
 def _broadcast(broadcast: Reshape[Tensor], result: Tensor) -> Tensor:
     x = broadcast.input.view(*aligned(broadcast.input.shape, result.rank))
     copies = tuple([new if old == 1 else 1 for old, new in zip(x.shape, result.shape)])
+    if x.rank > _MAX_RANK:
+        for axis, count in enumerate(copies):
+            rows = x.view(product(x.shape[:axis]), 1, product(x.shape[axis:]))
+            shape = replaced(x.shape, axis, result.shape[axis])
+            x = rows.expand(*replaced(rows.shape, 1, count)).view(*shape)
+        return x
     return spelt("tosa.tile", [x, Numbers(copies)], result)
 
 
 @SPELLINGS.on(aten.permute)
 def _permute(permute: OnAxes[Tensor], result: Tensor) -> Tensor:
     x, order = permute
-    sizes, fewer = reduce_transpose(x.shape, order)
-    if len(fewer) < x.rank > MAX_RANK:
-        return x.view(*sizes).permute(*fewer).view(*result.shape)
+    if x.rank > _MAX_RANK:
+        axes = list(range(x.rank))
+        for place, axis in enumerate(order):
+            at, sizes = axes.index(axis), [permute.input.shape[axis] for axis in axes]
+            runs = sizes[:place], sizes[place:at], sizes[at : at + 1], sizes[at + 1 :]
+            x = x.view(*map(product, runs)).transpose(1, 2)
+            axes.insert(place, axes.pop(at))
+        return x.view(*result.shape)
     return spelt("tosa.transpose", [x], result, perms=array_text(order, "i32"))
 
 

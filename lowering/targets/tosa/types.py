@@ -5,9 +5,13 @@ from __future__ import annotations
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BF16, F16, F32, I32, DType
 from onnx_lower.dialects.literals import Literal
+from onnx_lower.dialects.torch.operands import Conversion
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import LITERAL, Constant, Graph, values_in
-from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.lowering.ir.rewriting import rewrite
+from onnx_lower.lowering.ir.rules import Rewrites
+from onnx_lower.lowering.ir.tensor import Tensor, constant
+from onnx_lower.lowering.passes.simplify import RULES
 
 
 def stored_type(dtype: DType) -> DType:
@@ -60,3 +64,21 @@ def widen_weights(graph: Graph) -> None:
         ):
             literal = Literal.of(dtypes.widened(x.value), x.node.args.literal.name)
             x.value, x.dtype, x.node.args = literal.array, literal.dtype, Constant(literal)
+
+
+def _in_float32(conversion: Conversion[Tensor], result: Tensor) -> Tensor | None:
+    y = conversion.input
+    product = (view.input if (view := y.made_by(aten.view)) else y).made_by(aten.matmul)
+    if not product or y.dtype != dtypes.F64 or product.other.value is None:
+        return None
+    x = view.input if (view := product.input.made_by(aten.view)) else product.input
+    widened = x.made_by(aten.to_dtype)
+    if not widened or not x.node or not result.node or x.node.origin != result.node.origin:
+        return None
+    rows = widened.input.view(*product.input.shape)
+    return (rows @ constant(product.other.value, rows.dtype)).view(*result.shape).to(result.dtype)
+
+
+def narrow_transforms(graph: Graph) -> None:
+    """We lower a short Fourier transform in float64, though its node does not ask for that."""
+    rewrite(graph, Rewrites({aten.to_dtype: _in_float32}), RULES)

@@ -9,7 +9,9 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, Array, DType
 from onnx_lower.dialects.literals import Literal
 from onnx_lower.lowering.ir.graph import LITERAL, Attributes, Block, Graph, Node, values_used_by
+from onnx_lower.lowering.onnx_to_torch.keeping import ATTRIBUTES, operator_name
 from onnx_lower.lowering.targets.spelling import GenericWriter, Numbers
+from onnx_lower.lowering.targets.text import ascii_literal
 from onnx_lower.lowering.targets.tosa.types import stored_type
 
 _END = "tosa.yield"
@@ -99,3 +101,14 @@ class TosaWriter(GenericWriter):
         self._isolated(body, args, taken)
         self.line(f"}}){self.tail(node, inputs, inputs)}")
         return results[: len(node.results)]
+
+    def kept(self, node: Node) -> Sequence[str]:
+        callee, operands = node.args
+        domain, _, name = operator_name(callee).rpartition(".")
+        words = {
+            "operator_name": name,
+            "domain_name": domain,
+            "implementation_attrs": str(callee.attributes[ATTRIBUTES]),
+        }
+        head = self.head("tosa.custom", operands, {k: ascii_literal(v) for k, v in words.items()})
+        return self.open(len(node.results), head + self.tail(node, operands))
