@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Generic, NamedTuple
 
-from onnx_lower.dialects.dtypes import I32
+import numpy as np
+
+from onnx_lower.dialects.dtypes import I32, Array
 from onnx_lower.dialects.torch.operands import T
 from onnx_lower.dialects.torch.record import TensorInfo, TorchOp
 from onnx_lower.lowering.ir import aten
@@ -34,6 +36,10 @@ def _byte_type(codes: TensorInfo, zero: TensorInfo, weights: TensorInfo) -> Tens
     return _quantized_type(TensorInfo(codes.shape, I32), weights)
 
 
+def _byte_product(codes: Array, zero: Array, weights: Array) -> Array:
+    return np.asarray((codes.astype(I32) - zero.astype(I32)) @ weights)
+
+
 def _only_native(*_: object) -> None:
     raise AssertionError("the op has no NumPy evaluation")
 
@@ -41,4 +47,4 @@ def _only_native(*_: object) -> None:
 QUANTIZED_MATMUL = TorchOp(
     "native.quantized_matmul", QuantizedProduct[Tensor], _quantized_type, _only_native
 )
-BYTE_MATMUL = TorchOp("native.byte_matmul", ByteProduct[Tensor], _byte_type, _only_native)
+BYTE_MATMUL = TorchOp("native.byte_matmul", ByteProduct[Tensor], _byte_type, _byte_product)

@@ -59,6 +59,12 @@ class Builder:
                 self._known[key] = result
         return result
 
+    def once(self, key: object, build: Callable[[], Any]) -> Any:
+        """What `build` gives, or what it gave earlier in this region or one around it."""
+        if key not in self._known:
+            self._known[key] = build()
+        return self._known[key]
+
     def build(self, record: AnyOp, args: tuple[Any, ...], inferred: Any) -> Any:
         """`op`, without looking for an equal op."""
         if isinstance(inferred, int | Term | Condition):

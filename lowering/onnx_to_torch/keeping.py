@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -111,19 +112,30 @@ def _is_known(x: Any) -> bool:
     return isinstance(x, Tensor) and (x.value is not None or x.elements is not None)
 
 
-def _specialised(argument: Any, operand: Any, builder: Builder) -> Any:
+def _constants_in(x: Any) -> list[int | None]:
+    """Of a short list of sizes, the elements that are known. They may decide shapes and ranks."""
+    if not isinstance(x, Tensor) or None in x.static_shape or x.numel > SMALL:
+        return []
+    if x.elements is None and (x.dtype != dtypes.I64 or x.rank != 1):
+        return []
+    with current().region(Block()):
+        return [None if isinstance(size, Term) else size for size in x.ints()]
+
+
+def _knowing(x: Any, constants: Sequence[int | None]) -> Any:
+    if all(known is None for known in constants):
+        return x
+    elements = np.empty(len(constants), object)
+    elements[:] = [read if known is None else known for known, read in zip(constants, x.ints())]
+    return current().from_elements(elements.reshape(x.shape), x.dtype)
+
+
+def _specialised(argument: Any, operand: Any, constants: Sequence[int | None]) -> Any:
     """Small constants decide shapes and axes, so the body has them too. Weights stay arguments."""
-    if not _is_known(operand):
-        return argument
-    if operand.value is not None:
-        is_fixed = operand.value.size <= SMALL or operand.dtype == dtypes.I64
-        return builder.from_elements(operand.value, operand.dtype) if is_fixed else argument
-    elements = np.empty(operand.elements.size, object)
-    elements[:] = [
-        read if isinstance(known, Term) else known
-        for known, read in zip(operand.elements.flat, argument.ints())
-    ]
-    return builder.from_elements(elements.reshape(operand.shape), operand.dtype)
+    if not isinstance(operand, Tensor) or operand.value is None:
+        return _knowing(argument, constants)
+    is_fixed = operand.value.size <= SMALL or operand.dtype == dtypes.I64
+    return current().from_elements(operand.value, operand.dtype) if is_fixed else argument
 
 
 def _with_ranks_of(outside: Sequence[Any], lower: Callable[[], list[Any]]) -> list[Any]:
@@ -135,8 +147,9 @@ def _with_ranks_of(outside: Sequence[Any], lower: Callable[[], list[Any]]) -> li
         for holds in undecided.condition, negate(undecided.condition):
             start, known = len(builder.block.nodes), builder.checkpoint()
             builder.require(holds, "the sizes are not those that this function was made for")
-            if results := _with_ranks_of(outside, lower):
-                return results
+            with suppress(Invalid):  # the node fails in that case, so its caller is not in it
+                if results := _with_ranks_of(outside, lower):
+                    return results
             del builder.block.nodes[start:]
             builder.forget_since(known)
         return []
@@ -147,22 +160,30 @@ def _with_ranks_of(outside: Sequence[Any], lower: Callable[[], list[Any]]) -> li
 def kept_call(lower: Lower, inputs: Sequence[Any], attributes: Attributes) -> list[Any]:
     """A node that folds to constants is not kept, as nothing of it would run."""
     caller = current()
-    with caller.region(Block()):  # only for the results' shapes, in the caller's terms
-        outside = lower(inputs)
+    try:
+        with caller.region(Block()):  # only for the results' shapes, in the caller's terms
+            outside = lower(inputs)
+            given = list(map(_constants_in, _plain(outside)))
+    except Undecided:
+        return lower(inputs)  # raises it again, with a condition that the caller can see
     if all(map(_is_known, _plain(outside))):
         return lower(inputs)
     operands = [x for x in inputs if x is not None]
+    taken = list(map(_constants_in, inputs))
     graph = _signature(operands, len(_plain(outside)))
     with Builder(graph, caller.rules) as builder:
         builder.origin = caller.origin
         arguments = iter(declare_like(builder, operands))
-        inner = [x if x is None else _specialised(next(arguments), x, builder) for x in inputs]
+        inner = [
+            x if x is None else _specialised(next(arguments), x, known)
+            for x, known in zip(inputs, taken)
+        ]
         graph.body.results = tuple(_with_ranks_of(_plain(outside), lambda: lower(inner)))
     if not graph.body.results:
         raise Unsupported("it cannot be kept, as the ranks of its results depend on its caller")
     graph.prune()
     likes = [either(y, y) for y in _plain(outside)]
-    results = iter(call(_function(graph, attributes), operands, likes))
+    results = map(_knowing, call(_function(graph, attributes), operands, likes), given)
     return [
         None
         if y is None

@@ -246,7 +246,9 @@ class _Walk:
             finally:
                 self.values.update(outside)
 
-        return kept_call(lower, [outside[source] for source in sources], described)
+        # A node is lowered again once a rank has been decided, and its sizes must be the same ones.
+        given = [outside[source] for source in sources]
+        return list(self.builder.once((op, *given), lambda: kept_call(lower, given, described)))
 
     def lowered(self, op: NodeOp, inputs: list[Any]) -> list[Any]:
         schema, lowering = self.definitions(op)

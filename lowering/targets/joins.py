@@ -19,18 +19,22 @@ from onnx_lower.lowering.ir.functions import arange
 from onnx_lower.lowering.ir.graph import LOOP, Node
 from onnx_lower.lowering.ir.tensor import Tensor
 
-_NEVER_REACHED = 2**48  # by any size
+NEVER_REACHED = 2**48  # by any size
 
 
 def _barrier(size: Size, builder: Builder) -> None:
-    """An assertion that always holds. IREE groups no ops across one."""
-    bounds = (size < limit for limit in itertools.count(_NEVER_REACHED))
-    require(next(bound for bound in bounds if not builder.knows(bound)), "a size is too large")
+    """An assertion that always holds. IREE groups no ops across one.
+
+    Its number keeps IREE from merging the ends of two branches, whose registers it then mixes up.
+    """
+    bounds = (size < limit for limit in itertools.count(NEVER_REACHED))
+    message = f"size {builder.graph.symbol_count} is too large"
+    require(next(bound for bound in bounds if not builder.knows(bound)), message)
 
 
 def _copy(x: Tensor, size: Size) -> Tensor:
     """A gather, which IREE can neither drop nor fuse with what comes before the barrier."""
-    return x.take(arange(x.shape[0]) + size // _NEVER_REACHED)
+    return x.take(arange(x.shape[0]) + size // NEVER_REACHED)
 
 
 def _isolated(x: object, builder: Builder, earlier: object = None) -> object:

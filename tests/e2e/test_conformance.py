@@ -76,6 +76,12 @@ def test_keeping_every_node_changes_nothing(share):
         assert_text_passes(case, keep={node.op_type for node in case.model.graph.node})
 
 
+@pytest.mark.parametrize("kept", ["Concat", "If"])
+def test_keeping_the_nodes_that_decide_ranks(kept):
+    (case,) = (case for case in CASES if case.name == "test_affine_grid_2d_expanded")
+    assert_text_passes(case, keep=[kept])
+
+
 @pytest.mark.parametrize("share", range(4))
 def test_decomposing_every_op_changes_nothing(share):
     for case in samples(share):

@@ -102,6 +102,13 @@ def test_a_slice_bound_at_the_end_of_int64(end):
     assert_linalg_matches(proto, e=[end])
 
 
+def test_a_slice_of_axes_that_are_known_only_at_run_time():
+    proto = model(f"""(float[5,4,3] x, int64[2] axes) => (y)
+        <int64[2] s={{-3,1}}, int64[2] e={{{2**63 - 1},{-(2**63)}}}, int64[2] by={{2,-1}}>
+        {{ y = Slice(x, s, e, axes, by) }}""")
+    assert_linalg_matches(proto, axes=[-1, 1])
+
+
 @pytest.mark.parametrize("length", ["3000000", "?"])
 def test_a_long_sum_does_not_drift(length):
     proto = model(f"(float[{length},2] x) => (y) <int64[1] a={{0}}> {{ y = ReduceMean(x, a) }}")

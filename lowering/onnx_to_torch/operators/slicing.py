@@ -26,6 +26,8 @@ from onnx_lower.lowering.ir.context import current
 from onnx_lower.lowering.onnx_to_torch.operators._axes import checked_axes, per_axis
 from onnx_lower.lowering.onnx_to_torch.registry import as_tensor
 
+_PAST_ANY_AXIS = 2**62
+
 
 def _slice_axis(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Tensor:
     require(step != 0, "a step cannot be 0")
@@ -41,16 +43,23 @@ def _slice_axis(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Ten
     return x.take(arange(count) * step + first, axis)
 
 
+def _within_reach(size: Size) -> Size:
+    """A choice among constants is computed in int64, so they must not lie at its ends."""
+    return max(-_PAST_ANY_AXIS, min(size, _PAST_ANY_AXIS)) if isinstance(size, int) else size
+
+
 @lowers("Slice")
 def slice_node(
     x: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None, steps: Sizes | None
 ) -> Tensor:
     axes = checked_axes(range(len(starts)) if axes is None else axes, x.rank)
-    given = (starts, 0), (ends, SLICE_END), (steps or [1] * len(axes), 1)
-    for axis, cut in enumerate(
-        zip(*(per_axis(axes, values, [default] * x.rank) for values, default in given))
-    ):
-        if not all(map(same, cut, (0, SLICE_END, 1))):
+    given = [starts, ends, steps or [1] * len(axes)]
+    whole = 0, SLICE_END, 1
+    if not all(isinstance(axis, int) for axis in axes):
+        given, whole = [list(map(_within_reach, sizes)) for sizes in given], (0, _PAST_ANY_AXIS, 1)
+    spread = (per_axis(axes, sizes, [default] * x.rank) for sizes, default in zip(given, whole))
+    for axis, cut in enumerate(zip(*spread)):
+        if not all(map(same, cut, whole)):
             x = _slice_axis(x, axis, *cut)
     return x
 

@@ -46,12 +46,11 @@ def _layer_norm(norm: LayerNorm[Tensor], result: Tensor) -> Tensor:
 @DECOMPOSITIONS.on(aten.gelu)
 def _gelu(gelu: Gelu[Tensor], result: Tensor) -> Tensor:
     x = gelu.input.widen()
+    linear, cubic = GELU_TANH_COEFFICIENTS
     if gelu.approximate == "none":
-        curve = (x * 0.5**0.5).erf()
-    else:
-        linear, cubic = GELU_TANH_COEFFICIENTS
-        curve = (x * (x * x * cubic + linear)).tanh()
-    gated: Tensor = x * 0.5 * (curve + 1)
+        gated: Tensor = x * 0.5 * ((x * 0.5**0.5).erf() + 1)
+    else:  # a sigmoid, as 1 + tanh would cancel
+        gated = x * (x * (x * x * (2 * cubic) + 2 * linear)).sigmoid()
     return gated.to(result.dtype)
 
 

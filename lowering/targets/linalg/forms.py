@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import F16, F32, F64, I32
+from onnx_lower.dialects.dtypes import F16, F32, F64, I32, I64
 from onnx_lower.dialects.torch.operands import Binary, Conversion, Reshape, Sum, Unary
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.builder import Builder
@@ -30,11 +31,15 @@ from onnx_lower.lowering.targets.forms import (
 )
 from onnx_lower.lowering.targets.functions import FUNCTIONS, float_power
 from onnx_lower.lowering.targets.integers import INTEGER_FORMS
+from onnx_lower.lowering.targets.joins import NEVER_REACHED
 from onnx_lower.lowering.targets.linalg.arithmetic import SPELLINGS
 from onnx_lower.lowering.targets.shapes import stretched
 from onnx_lower.lowering.targets.sums import UNKNOWN_SUMS, in_two_steps
 from onnx_lower.lowering.torch_to_loops.fusion import RESHAPES
 from onnx_lower.lowering.torch_to_loops.products import PRODUCTS
+
+_FRACTION_BITS = 23  # of a float32
+_QUOTIENT_BITS = 39  # that fit in an int64 above its significand
 
 FORMS = Rewrites(
     DECOMPOSITIONS.only(DECOMPOSITIONS.keys() - {row.op for row in SPELLINGS} - PRODUCTS.keys())
@@ -60,10 +65,31 @@ def _tanh(tanh: Unary[Tensor], result: Tensor) -> Tensor:
     )
 
 
+def _significand_and_exponent(magnitude: Tensor) -> tuple[Tensor, Tensor]:
+    """Of a float32, with the exponent's bias."""
+    bits = op(aten.view_dtype, magnitude, I32).to(I64)
+    exponent = (bits >> _FRACTION_BITS).maximum(1)
+    return bits - ((exponent - 1) << _FRACTION_BITS), exponent
+
+
 @FORMS.on(aten.fmod)
 def _fmod(fmod: Binary[Tensor], result: Tensor) -> Tensor | None:
-    """xDSL has no `arith.remf`."""
-    return in_pieces(fmod, result) if dtypes.is_float(result.dtype) else None
+    """xDSL has no `arith.remf`. Long division in int64 needs no loop, which IREE may fail on."""
+    if not dtypes.is_float(result.dtype):
+        return None
+    a, b = fmod.input.widen(), fmod.other.widen()
+    if a.dtype != F32:
+        return in_pieces(fmod, result)
+    rest, high = _significand_and_exponent(a.abs())
+    divisor, low = _significand_and_exponent(b.abs())
+    left = (high - low).maximum(0)
+    for _ in range(0, 255, _QUOTIENT_BITS):
+        shift = left.minimum(_QUOTIENT_BITS)
+        rest, left = (rest << shift).fmod(divisor.maximum(1)), left - shift
+    unit = op(aten.view_dtype, (low << _FRACTION_BITS).to(I32), F32)
+    magnitude = where(a.abs() < b.abs(), a.abs(), rest.to(F32) * 2.0**-_FRACTION_BITS * unit)
+    signed = where(op(aten.view_dtype, a, I32) < 0, -magnitude, magnitude)
+    return where((a.abs() < math.inf) & (b.abs() > 0), signed, math.nan).to(result.dtype)
 
 
 # MLIR's own lowerings of these add or subtract the 1 as written.
@@ -125,13 +151,17 @@ def _may_be_strided(x: Any) -> bool:
     return x.node.op is aten.slice or any(map(_may_be_strided, given))
 
 
-def copy_returned_slices(graph: Graph) -> None:
-    """MLIR would return a strided view of unknown sizes where it promises a dense buffer.
+def _dense_copy(x: Tensor, builder: Builder) -> Tensor:
+    """A pad whose amount is always 0. MLIR folds plainer copies, and IREE fails on `nofold`."""
+    axis = x.static_shape.index(None)
+    nothing = builder.symbol(x, axis) // NEVER_REACHED
+    return x.pad([(0, nothing if index == axis else 0) for index in range(x.rank)])
 
-    A pad of nothing is the one copy that it does not fold away.
-    """
-    with Builder(graph, folds=False):
+
+def copy_returned_slices(graph: Graph) -> None:
+    """MLIR would return a strided view of unknown sizes where it promises a dense buffer."""
+    with Builder(graph, folds=False) as builder:
         graph.body.results = tuple(
-            op(aten.pad, y, (0, 0), 0) if _may_be_strided(y) and y.rank else y
+            _dense_copy(y, builder) if _may_be_strided(y) and None in y.static_shape else y
             for y in graph.body.results
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnx_lower.dialects.dtypes import I64, DType
 from onnx_lower.dialects.loops.nest import Affine, Load
-from onnx_lower.dialects.sizes import Size, Term, product, same
+from onnx_lower.dialects.sizes import Size, Term, product
 from onnx_lower.dialects.torch.movement import pad_pairs
 from onnx_lower.dialects.torch.operands import Cat, Pad, Slice, SliceScatter, Vector
 from onnx_lower.dialects.torch.record import Shape, TensorInfo, replaced
@@ -133,8 +133,7 @@ class TensorWriter(ScalarWriter):
             self.scalar(pad.value, result.dtype),
         )
         low, high = map(self.mixed, zip(*pairs))
-        kept = " nofold" * all(same(amount, 0) for amount in pad.pad)
-        (name,) = self.open(1, f"tensor.pad {x.name}{kept} low{low} high{high} {{")
+        (name,) = self.open(1, f"tensor.pad {x.name} low{low} high{high} {{")
         self.line(f"^bb0({', '.join(f'{self.fresh()}: index' for _ in pairs)}):")
         self.line(f"  tensor.yield {filler} : {self.element(result.dtype)}")
         self.line(f"}} : {x.type} to {of}{self.location}")

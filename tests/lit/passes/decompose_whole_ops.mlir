@@ -3,14 +3,14 @@
 
 // The exact form has erf.
 // CHECK-LABEL: func.func @gelu(
-// CHECK: %[[LITERAL:[0-9]+]] = torch.vtensor.literal(dense<0.70710677> : tensor<f32>) :
+// CHECK: %[[LITERAL:[0-9]+]] = torch.vtensor.literal(dense<0.5> : tensor<f32>) :
 // CHECK: %[[MUL:[0-9]+]] = torch.aten.mul.Tensor %x, %[[LITERAL]] : {{.*}} -> !torch.vtensor<[3],f32>
-// CHECK: %[[ERF:[0-9]+]] = torch.aten.erf %[[MUL]] : {{.*}} -> !torch.vtensor<[3],f32>
-// CHECK: %[[LITERAL2:[0-9]+]] = torch.vtensor.literal(dense<0.5> : tensor<f32>) :
+// CHECK: %[[LITERAL2:[0-9]+]] = torch.vtensor.literal(dense<0.70710677> : tensor<f32>) :
 // CHECK: %[[MUL2:[0-9]+]] = torch.aten.mul.Tensor %x, %[[LITERAL2]] : {{.*}} -> !torch.vtensor<[3],f32>
+// CHECK: %[[ERF:[0-9]+]] = torch.aten.erf %[[MUL2]] : {{.*}} -> !torch.vtensor<[3],f32>
 // CHECK: %[[LITERAL3:[0-9]+]] = torch.vtensor.literal(dense<1.0> : tensor<f32>) :
 // CHECK: %[[ADD:[0-9]+]] = torch.aten.add.Tensor %[[ERF]], %[[LITERAL3]], %int1 : {{.*}} -> !torch.vtensor<[3],f32>
-// CHECK: %[[MUL3:[0-9]+]] = torch.aten.mul.Tensor %[[MUL2]], %[[ADD]] : {{.*}} -> !torch.vtensor<[3],f32>
+// CHECK: %[[MUL3:[0-9]+]] = torch.aten.mul.Tensor %[[MUL]], %[[ADD]] : {{.*}} -> !torch.vtensor<[3],f32>
 // CHECK: func.return %[[MUL3]] :
 func.func @gelu(%x: !torch.vtensor<[3],f32>) -> (!torch.vtensor<[3],f32>) {
   %str = torch.constant.str "none"

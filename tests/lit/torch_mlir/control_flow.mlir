@@ -34,15 +34,15 @@ func.func @early_exit(%x: !torch.vtensor<[],f32>) -> (!torch.vtensor<[],f32>) {
 
 // A carried tensor of unknown size is copied between two assertions, in and out.
 // CHECK-LABEL: func.func @unknown_size(
-// CHECK: torch.runtime.assert %{{[^ ,]+}}, "a size is too large"
-// CHECK: %[[WHERE:[0-9]+]] = torch.aten.where.self %{{[^ ,]+}}, %x, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[?],f32>
-// CHECK: torch.runtime.assert %{{[^ ,]+}}, "a size is too large"
-// CHECK: %[[LOOP:[0-9]+]] = torch.prim.Loop %int5, %true, init(%[[WHERE]]) {
+// CHECK: torch.runtime.assert %{{[^ ,]+}}, "size 5 is too large"
+// CHECK: %[[INDEX_SELECT:[0-9]+]] = torch.aten.index_select %x, %int0, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[?],f32>
+// CHECK: torch.runtime.assert %{{[^ ,]+}}, "size 5 is too large"
+// CHECK: %[[LOOP:[0-9]+]] = torch.prim.Loop %int5, %true, init(%[[INDEX_SELECT]]) {
 // CHECK: %[[EXP:[0-9]+]] = torch.aten.exp %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[?],f32>
-// CHECK: torch.runtime.assert %{{[^ ,]+}}, "a size is too large"
-// CHECK: %[[WHERE2:[0-9]+]] = torch.aten.where.self %{{[^ ,]+}}, %[[EXP]], %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[?],f32>
-// CHECK: torch.runtime.assert %{{[^ ,]+}}, "a size is too large"
-// CHECK: torch.prim.Loop.condition %true, iter(%[[WHERE2]] :
+// CHECK: torch.runtime.assert %{{[^ ,]+}}, "size 6 is too large"
+// CHECK: %[[INDEX_SELECT2:[0-9]+]] = torch.aten.index_select %[[EXP]], %int0, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[?],f32>
+// CHECK: torch.runtime.assert %{{[^ ,]+}}, "size 6 is too large"
+// CHECK: torch.prim.Loop.condition %true, iter(%[[INDEX_SELECT2]] :
 // CHECK: func.return %[[LOOP]] :
 func.func @unknown_size(%x: !torch.vtensor<[?],f32>) -> (!torch.vtensor<[?],f32>) {
   %int5 = torch.constant.int 5

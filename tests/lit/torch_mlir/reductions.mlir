@@ -220,13 +220,14 @@ func.func @vector_by_batch(%a: !torch.vtensor<[3],f32>, %b: !torch.vtensor<[2,3,
 
 // -----
 
-// The input is spread out, and the filters are flipped.
+// Each phase of the output is a convolution of its own, and the phases are interleaved.
 // CHECK-LABEL: func.func @transposed_depthwise(
-// CHECK: %[[CONSTANT_PAD_ND:[0-9]+]] = torch.aten.constant_pad_nd %{{[^ ,]+}}, %{{[^ ,]+}}, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[1,2,3,2],f32>
-// CHECK: %[[CONSTANT_PAD_ND2:[0-9]+]] = torch.aten.constant_pad_nd %{{[^ ,]+}}, %{{[^ ,]+}}, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[1,2,7],f32>
-// CHECK: %[[FLIP:[0-9]+]] = torch.aten.flip %{{[^ ,]+}}, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[2,1,2],f32>
-// CHECK: %[[CONVOLUTION:[0-9]+]] = torch.aten.convolution %[[CONSTANT_PAD_ND2]], %[[FLIP]], %none, %{{[^ ,]+}}, %{{[^ ,]+}}, %{{[^ ,]+}}, %false, %{{[^ ,]+}}, %int2 : {{.*}} -> !torch.vtensor<[1,2,6],f32>
-// CHECK: func.return %[[CONVOLUTION]] :
+// CHECK: %[[PERMUTE:[0-9]+]] = torch.aten.permute %{{[^ ,]+}}, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[2,1,1,2],f32>
+// CHECK: %[[FLIP:[0-9]+]] = torch.aten.flip %{{[^ ,]+}}, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[2,1,1,2],f32>
+// CHECK: %[[PERMUTE2:[0-9]+]] = torch.aten.permute %[[FLIP]], %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[2,2,1,1],f32>
+// CHECK: %[[CONVOLUTION:[0-9]+]] = torch.aten.convolution %{{[^ ,]+}}, %{{[^ ,]+}}, %none, %{{[^ ,]+}}, %{{[^ ,]+}}, %{{[^ ,]+}}, %false, %{{[^ ,]+}}, %int2 : {{.*}} -> !torch.vtensor<[1,4,3],f32>
+// CHECK: %[[PERMUTE3:[0-9]+]] = torch.aten.permute %{{[^ ,]+}}, %{{[^ ,]+}} : {{.*}} -> !torch.vtensor<[1,2,3,2],f32>
+// CHECK: func.return %{{[^ ,]+}} :
 func.func @transposed_depthwise(%x: !torch.vtensor<[1,2,3],f32>, %w: !torch.vtensor<[2,1,2],f32>) -> (!torch.vtensor<[1,2,6],f32>) {
   %none = torch.constant.none
   %int2 = torch.constant.int 2
