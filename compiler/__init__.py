@@ -9,7 +9,7 @@ import os
 TYPE_CHECKING = False  # importing `typing` would slow down every --help
 if TYPE_CHECKING:
     from onnx_lower import backend
-    from onnx_lower.api import compile, load, lower, save
+    from onnx_lower.api import compile, compile_library, load, lower, save
     from onnx_lower.checker import check
     from onnx_lower.dialects.errors import Error
     from onnx_lower.running.program import Program
@@ -22,6 +22,7 @@ __all__ = [
     "backend",
     "check",
     "compile",
+    "compile_library",
     "load",
     "lower",
     "save",

@@ -143,3 +143,11 @@ def converted(array: Array, dtype: DType) -> Array:
     if ELEMENT_TYPES[dtype].bits < 8 and is_integer(dtype):
         return widened(array).astype(I64).astype(dtype)
     return widened(array).astype(dtype, copy=False)
+
+
+def decoded(name: str | bytes) -> str:
+    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
+
+
+def encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")

@@ -38,3 +38,12 @@ def quoted(name: str) -> str:
     """A name from a model, made safe for one line of a terminal."""
     escaped = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
     return f'"{"".join(escaped)}"'
+
+
+class RunError(Error):
+    """Data was wrong at run time. It names the ONNX node that found out."""
+
+    @staticmethod
+    def at(origin: object, cause: object) -> RunError:
+        reason = "integer division by zero" if isinstance(cause, ZeroDivisionError) else cause
+        return RunError(f"{origin}: {reason}" if origin else str(reason))

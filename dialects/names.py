@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import BytesAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Operation
 from xdsl.parser import AttrParser
 
+from onnx_lower.dialects.dtypes import decoded, encoded
 from onnx_lower.dialects.errors import quoted
 from onnx_lower.dialects.types import consume
 
@@ -21,14 +22,6 @@ _STRING = re.compile(_STRING_BODY)
 _LOCATION = re.compile(rf"loc\({_STRING_BODY}(?:\({_STRING_BODY}\))?\)")
 _LABEL = re.compile(r"(.*)#([\d.]+)", re.DOTALL)
 _NO_CHILD = NoneAttr()
-
-
-def decoded(name: str | bytes) -> str:
-    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
-
-
-def encoded(name: str) -> bytes:
-    return name.encode(errors="surrogateescape")
 
 
 def unique_name(name: str, taken: dict[str, int]) -> str:

@@ -31,6 +31,12 @@ def consume(parser: AttrParser, pattern: re.Pattern[str]) -> re.Match[str] | Non
 @dataclass(frozen=True)
 class TorchType(Data[Any], TypeAttribute):
     name: ClassVar[str]
+    # With these two, code that handles a call's data need not import xDSL.
+    container: ClassVar[str] = ""
+
+    @property
+    def tensor(self) -> TensorType:
+        return innermost(self)
 
     @property
     def parameters_text(self) -> str:
@@ -132,17 +138,17 @@ class _ContainerType(TorchType):
 
 
 class ListType(_ContainerType):
-    name = "torch.list"
+    name, container = "torch.list", "sequence"
 
 
 class OptionalType(_ContainerType):
-    name = "torch.optional"
+    name, container = "torch.optional", "optional"
 
 
 class MapType(TorchType):
     """From scalar keys to scalar values, both written as tensors of rank 0."""
 
-    name = "torch.dict"
+    name, container = "torch.dict", "map"
     data: tuple[TensorType, TensorType]
 
     @property
@@ -246,10 +252,3 @@ def join(a: TorchType, b: TorchType) -> TorchType | None:
     if first is None or second is None or len(first) != len(second):
         return with_shape(a, None)
     return with_shape(a, tuple(m if m == n else None for m, n in zip(first, second)))
-
-
-def shapes_agree(a: StaticShape | None, b: StaticShape | None) -> bool:
-    """Whether one tensor could have both shapes."""
-    if a is None or b is None:
-        return True
-    return len(a) == len(b) and all(m is None or n is None or m == n for m, n in zip(a, b))

@@ -1,4 +1,4 @@
-"""onnx-lower-run: run a model or lowered IR."""
+"""onnx-lower-run: run a model, lowered IR or a compiled library."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="onnx-lower-run",
         description=(
-            "Run an ONNX model or a .mlir file. With no inputs, seeded random ones are used."
+            "Run a model, a .mlir file or a library. With no inputs, seeded random ones are used."
         ),
     )
-    parser.add_argument("model", metavar="MODEL|FILE.mlir")
+    parser.add_argument("model", metavar="MODEL|FILE.mlir|FILE.so")
     parser.add_argument("--engine", choices=["native", "interpreter"], default="native")
     parser.add_argument(
         "--threads", type=count, help="for the native engine (default: all usable cores)"
@@ -55,13 +55,13 @@ def _run(args: argparse.Namespace) -> None:
 
     from onnx_lower import api
     from onnx_lower.data.describe import describe, describe_times, time_calls
-    from onnx_lower.data.random_inputs import index_limits, run_on_random_inputs
+    from onnx_lower.data.random_inputs import run_on_random_inputs
     from onnx_lower.data.tensor_files import read_inputs, write_outputs
     from onnx_lower.dialects.errors import Error, quoted
     from onnx_lower.interpreter.profile import Profile
 
-    if args.dump and api.is_ir_path(args.model):
-        raise Error("--dump needs an ONNX model, as IR does not have its tensors' names")
+    if args.dump and (api.is_ir_path(args.model) or api.is_library_path(args.model)):
+        raise Error("--dump needs an ONNX model, as only that has its tensors' names")
     start, profile = time.perf_counter(), Profile()
     surgery = {"dims": dict(args.dim), "shapes": dict(args.shape), "outputs": args.outputs}
     program = api.compile(
@@ -73,7 +73,7 @@ def _run(args: argparse.Namespace) -> None:
     )
     compiled, feeds = time.perf_counter(), read_inputs(args.input, program.inputs)
     if args.random or not args.input:
-        limits = index_limits(program.inputs, program.graph)
+        limits = program.index_limits()
         feeds, results = run_on_random_inputs(program.inputs, limits, program.run, feeds, args.seed)
     else:
         results = program.run(feeds)

@@ -20,8 +20,10 @@ from onnx_lower.checker.systems import SYSTEMS, System, chosen_system
 from onnx_lower.data.describe import shape_of
 from onnx_lower.data.feeds import checked_feeds
 from onnx_lower.data.files import Ledger
-from onnx_lower.data.random_inputs import index_limits, run_on_random_inputs
-from onnx_lower.data.tensor_files import data_folder, read_declared, read_inputs
+from onnx_lower.data.index_limits import index_limits
+from onnx_lower.data.messages import read_declared
+from onnx_lower.data.random_inputs import run_on_random_inputs
+from onnx_lower.data.tensor_files import data_folder, read_inputs
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.onnx.ordering import origin_of
 from onnx_lower.dialects.types import ListType, OptionalType, TensorType

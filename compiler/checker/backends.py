@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 
 from onnx_lower.checker.runners import Feeds, save_model
-from onnx_lower.data.tensor_files import read_declared, write_messages
+from onnx_lower.data.messages import read_declared, write_messages
 from onnx_lower.dialects.errors import Error, quoted
 
 Factory: TypeAlias = Callable[[onnx.ModelProto], Callable[[Feeds], Sequence[Any]]]

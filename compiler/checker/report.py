@@ -20,7 +20,7 @@ from onnx_lower.checker.pieces import Piece
 from onnx_lower.checker.runners import save_model
 from onnx_lower.data.describe import shape_of
 from onnx_lower.data.files import Ledger, output_folder
-from onnx_lower.data.tensor_files import write_messages
+from onnx_lower.data.messages import write_messages
 from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.dialects.names import Origin
 from onnx_lower.text.printing import write_module

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx_lower.dialects.dtypes import STRING, Array, DType, kind, name_of
+from onnx_lower.dialects.dtypes import STRING, Array, DType, decoded, kind, name_of
 from onnx_lower.dialects.errors import Error, quoted
-from onnx_lower.dialects.names import decoded
-from onnx_lower.dialects.signature import Input
-from onnx_lower.dialects.torch.movement import shape_text
-from onnx_lower.dialects.types import (
-    ListType,
-    MapType,
-    OptionalType,
-    TorchType,
-    innermost,
-    shapes_agree,
-)
+from onnx_lower.dialects.shapes import shape_text, shapes_agree
+
+if TYPE_CHECKING:
+    from onnx_lower.dialects.signature import Input
+    from onnx_lower.dialects.types import TorchType
 
 
 def _as_array(value: object, dtype: DType) -> Array:
@@ -39,28 +33,28 @@ def _as_array(value: object, dtype: DType) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def _as_map(value: object, of: MapType) -> dict[Any, Any]:
+def _as_map(value: object, of: Any) -> dict[Any, Any]:
     if isinstance(value, list) and len(value) == 1:  # as onnxruntime takes it too
         (value,) = value
     if not isinstance(value, Mapping):
         raise Error("must be a dictionary")
     keys = _as_array(list(value), of.key_dtype)
-    values = _as_array(list(value.values()), innermost(of).dtype)
+    values = _as_array(list(value.values()), of.tensor.dtype)
     if values.shape != keys.shape:
         raise Error("must have one value for each key")
     return dict(zip(keys.tolist(), values.tolist()))
 
 
 def _checked(value: object, of: TorchType) -> Any:
-    if isinstance(of, OptionalType):
+    if of.container == "optional":
         return None if value is None else _checked(value, of.data)
-    if isinstance(of, MapType):
+    if of.container == "map":
         return _as_map(value, of)
-    if isinstance(of, ListType):
+    if of.container == "sequence":
         if not isinstance(value, list | tuple):
             raise Error("must be a list of tensors")
         return [_checked(item, of.data) for item in value]
-    array, shape = _as_array(value, innermost(of).dtype), innermost(of).shape
+    array, shape = _as_array(value, of.tensor.dtype), of.tensor.shape
     if shape is None or shapes_agree(array.shape, shape) or (shape == () and array.size == 1):
         return array
     what = "shape" if array.ndim == len(shape) else f"rank {len(shape)}, with the shape"
@@ -77,14 +71,16 @@ def checked_feeds(
 
     A scalar may come as an array of one element, and keeps that shape.
     """
+    if not isinstance(feeds, Mapping):
+        raise Error("the inputs must be a dictionary from names to values")
     wanted = [*inputs, *(declared for declared in defaulted if declared.name in feeds)]
     for name in feeds.keys() - {declared.name for declared in wanted} - {*ignored}:
         names = ", ".join(quoted(declared.name) for declared in inputs) or "none"
         raise Error(f"{quoted(str(name))} is not an input; the inputs are {names}")
     values = {}
-    for name, of, _ in wanted:
+    for name, of in ((declared.name, declared.type) for declared in wanted):
         try:
-            if name not in feeds and not isinstance(of, OptionalType):
+            if name not in feeds and of.container != "optional":
                 raise Error("is missing")
             values[name] = _checked(feeds.get(name), of)
         except Error as error:

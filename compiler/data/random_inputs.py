@@ -5,19 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array
 from onnx_lower.dialects.errors import Error, MissingPackage, quoted
-from onnx_lower.dialects.signature import Input
-from onnx_lower.dialects.sizes import Size
-from onnx_lower.dialects.torch.operands import Gather, Index, IndexPut, Scatter, ScatterReduce
-from onnx_lower.dialects.types import ListType, MapType, OptionalType, innermost
-from onnx_lower.lowering.ir.graph import Graph, Node, values_in
-from onnx_lower.lowering.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from onnx_lower.dialects.signature import Input
 
 _OPTIONS = 4  # this many floats are options, such as a speed or a scale, and must be positive
 # The batch size, and other unknown sizes. Later rows suit models that halve an image many times.
@@ -32,46 +29,10 @@ _SIZES = [
 ]
 
 
-def _indexed_axes(node: Node) -> list[tuple[Size, Tensor]]:
-    """The size of each axis that the node indexes, with the indices."""
-    operands = node.args
-    if isinstance(operands, Gather | Scatter | ScatterReduce):
-        return [(operands.input.shape[operands.dim], operands.index)]
-    if isinstance(operands, Index | IndexPut):
-        return list(zip(operands.input.shape, operands.indices))
-    return []
-
-
-def index_limits(inputs: Sequence[Input], lower: Callable[[], Graph]) -> dict[str, int]:
-    """For each integer input, the shortest axis that is indexed by something made from it."""
-    if not any(dtypes.is_integer(innermost(declared.type).dtype) for declared in inputs):
-        return {}
-    try:
-        graph = lower()
-    except Error:
-        return {}  # another system may run what we cannot lower
-    sources = {value: {declared.name} for declared, value in zip(graph.inputs, graph.body.args)}
-    limits: dict[str, int] = {}
-    for node in graph.body.walk():
-        for size, indices in _indexed_axes(node):
-            for name in sources.get(indices, ()):
-                limit = size if isinstance(size, int) else 2
-                limits[name] = min(limits.get(name, limit), limit)
-        names = {
-            name
-            for operand in values_in(node.args, sizes=False)
-            for name in sources.get(operand, ())
-        }
-        sources |= {
-            y: names for y in node.results if isinstance(y, Tensor) and not dtypes.is_float(y.dtype)
-        }
-    return limits
-
-
 def _tensor(
     declared: Input, shape: Sequence[int], limit: int | None, longest: int, rng: np.random.Generator
 ) -> Array:
-    dtype, name = innermost(declared.type).dtype, declared.name.lower()
+    dtype, name = declared.type.tensor.dtype, declared.name.lower()
     if dtype == dtypes.STRING:
         return np.array(rng.choice(["1", "22", "3 4"], shape), str).astype(object)
     if "mask" in name or dtype == dtypes.BOOL:
@@ -116,8 +77,8 @@ def _candidates(
         }
         shapes = {}
         for declared in (x for x in inputs if x.name not in given):
-            shape = innermost(declared.type).shape
-            if isinstance(declared.type, MapType):
+            shape = declared.type.tensor.shape
+            if declared.type.container == "map":
                 raise Error(f"input {quoted(declared.name)} is a map; give one with --input")
             if shape is None:
                 raise Error(
@@ -137,13 +98,13 @@ def _candidates(
             feeds = dict(given)
             for declared, chosen in shapes.items():
                 inner = (
-                    declared.type.data if isinstance(declared.type, OptionalType) else declared.type
+                    declared.type.data if declared.type.container == "optional" else declared.type
                 )
                 tensors = [
                     _tensor(declared, chosen, limits.get(declared.name), longest, rng)
-                    for _ in range(1 + 2 * isinstance(inner, ListType))
+                    for _ in range(1 + 2 * (inner.container == "sequence"))
                 ]
-                feeds[declared.name] = tensors if isinstance(inner, ListType) else tensors[0]
+                feeds[declared.name] = tensors if inner.container == "sequence" else tensors[0]
             yield feeds
 
 

@@ -7,54 +7,17 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError, Message
-from onnx import numpy_helper
 
-from onnx_lower.data.files import file_contents, input_stream, output_folder, output_stream, protect
+from onnx_lower.data.files import input_stream, output_folder, output_stream, protect
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array
-from onnx_lower.dialects.errors import Error, Invalid, quoted
-from onnx_lower.dialects.names import decoded
-from onnx_lower.dialects.onnx.protos import tensor_literal
-from onnx_lower.dialects.signature import Input
-from onnx_lower.dialects.types import (
-    ListType,
-    MapType,
-    OptionalType,
-    TensorType,
-    TorchType,
-    innermost,
-)
+from onnx_lower.dialects.errors import Error, quoted
 
-
-def _entries(message: onnx.MapProto) -> dict[Any, Any]:
-    keys = [*message.keys, *map(decoded, message.string_keys)]
-    values = (numpy_helper.to_array(tensor).item() for tensor in message.values.tensor_values)
-    return dict(zip(keys, values))
-
-
-def read_message(path: Path, kind: type[TorchType]) -> tuple[str, Any]:
-    """The name and the value in a .pb file."""
-    data = bytes(file_contents(path))
-    try:
-        if kind is OptionalType:
-            optional = onnx.OptionalProto.FromString(data)
-            return optional.name, numpy_helper.to_optional(optional)
-        if kind is ListType:
-            sequence = onnx.SequenceProto.FromString(data)
-            tensors = [tensor_literal(tensor).array for tensor in sequence.tensor_values]
-            return sequence.name, tensors or list(map(_entries, sequence.map_values))
-        if kind is MapType:
-            entries = onnx.MapProto.FromString(data)
-            return entries.name, _entries(entries)
-        literal = tensor_literal(onnx.TensorProto.FromString(data))
-    except (DecodeError, ValueError, TypeError, Invalid) as error:
-        raise Error(f"cannot read {quoted(str(path))}: {error}") from None
-    return literal.name, literal.array
+if TYPE_CHECKING:
+    from onnx_lower.dialects.signature import Input
 
 
 def data_folder(path: Path) -> Path:
@@ -66,15 +29,17 @@ def _as_declared(array: Array, declared: Input | None) -> Array:
     """NumPy's files keep only the width of the types that it does not know."""
     if declared is None or array.dtype.kind != "V":
         return array
-    dtype = innermost(declared.type).dtype
+    dtype = declared.type.tensor.dtype
     return array.view(dtype) if array.itemsize == dtype.itemsize else array
 
 
 def _read_folder(path: Path, inputs: Mapping[str, Input]) -> dict[str, Any]:
+    from onnx_lower.data.messages import read_message  # only these files need ONNX
+
     feeds = {}
     for index, declared in enumerate(inputs.values()):
         if (file := data_folder(path) / f"input_{index}.pb").exists():
-            own, value = read_message(file, type(declared.type))
+            own, value = read_message(file, declared.type.container)
             feeds[own if own in inputs else declared.name] = value
     if inputs and not feeds:
         raise Error(f"cannot read {quoted(str(path))}: it has no input_0.pb")
@@ -97,8 +62,10 @@ def _read(path: Path, name: str | None, inputs: Mapping[str, Input], free: str) 
     if path.is_dir():
         return _read_folder(path, inputs)
     if path.suffix.lower() == ".pb":
+        from onnx_lower.data.messages import read_message
+
         declared = inputs.get(name or free)
-        own, value = read_message(path, type(declared.type) if declared else TensorType)
+        own, value = read_message(path, declared.type.container if declared else "")
         return {name or (own if own in inputs else free): value}
     arrays = _read_arrays(path)
     if isinstance(arrays, dict):
@@ -122,41 +89,6 @@ def read_inputs(arguments: Sequence[str], declared: Sequence[Input]) -> dict[str
     return feeds
 
 
-def read_declared(folder: Path, kind: str, declared: Sequence[onnx.ValueInfoProto]) -> list[Any]:
-    """The files `KIND_0.pb` and on, each as the kind of value that is declared."""
-    kinds = {"sequence_type": ListType, "optional_type": OptionalType}
-    return [
-        read_message(
-            folder / f"{kind}_{at}.pb", kinds.get(value.type.WhichOneof("value") or "", TensorType)
-        )[1]
-        for at, value in enumerate(declared)
-    ]
-
-
-def _message(value: Any, name: str) -> Message:
-    if value is None:
-        return onnx.OptionalProto(name=name)
-    if isinstance(value, dict):
-        return numpy_helper.from_dict(_typed(value), name)
-    if isinstance(value, list):
-        items = [_typed(item) if isinstance(item, dict) else item for item in value]
-        return numpy_helper.from_list(items, name)
-    return numpy_helper.from_array(value, name)
-
-
-def _typed(entries: Mapping[Any, Any]) -> dict[Any, Array]:
-    """A dictionary's Python floats stand for float32 wherever that holds them all."""
-    values = np.array(list(entries.values()))
-    if values.dtype == dtypes.F64 and (values.astype(dtypes.F32) == values).all():
-        values = values.astype(dtypes.F32)
-    return {key: np.asarray(value) for key, value in zip(entries, values)}
-
-
-def write_messages(folder: Path, kind: str, values: Sequence[tuple[str, Any]]) -> None:
-    for index, (name, value) in enumerate(values):
-        (folder / f"{kind}_{index}.pb").write_bytes(_message(value, name).SerializeToString())
-
-
 def storable(x: Array) -> Array:
     """NumPy's format can hold neither objects without pickling them nor the narrow types."""
     if x.dtype == dtypes.STRING:
@@ -168,6 +100,8 @@ def write_outputs(path: Path, values: Sequence[tuple[str, Any]]) -> None:
     """As one .npy, a .npz by name, or else a folder of .pb files."""
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".npz"):
+        from onnx_lower.data.messages import write_messages
+
         if any(path.glob("input_*.pb")):  # a test case, whose outputs are the expected ones
             for expected in path.glob("output_*.pb"):
                 protect(expected)

@@ -10,8 +10,9 @@ from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute
 
+from onnx_lower.dialects.dtypes import decoded
 from onnx_lower.dialects.errors import Error, quoted
-from onnx_lower.dialects.names import decoded, text_attribute
+from onnx_lower.dialects.names import text_attribute
 from onnx_lower.dialects.onnx.conversion import Converter, Scope, opset_versions
 from onnx_lower.dialects.onnx.inputs import DEFAULTED_INPUTS, defaulted_attribute
 from onnx_lower.dialects.onnx.ops import OPSETS

@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnx_lower.data.files import UTF_16_ADVICE, file_contents, is_utf_16, protect
+from onnx_lower.dialects.dtypes import decoded
 from onnx_lower.dialects.errors import Error, Invalid, quoted
-from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.onnx.ordering import all_tensors
 from onnx_lower.dialects.onnx.protos import no_external_data
 from onnx_lower.importer.mapping import IN_MODEL_FILE, without_payloads

@@ -9,8 +9,8 @@ from numbers import Integral
 
 from onnx import GraphProto, ValueInfoProto
 
+from onnx_lower.dialects.dtypes import decoded
 from onnx_lower.dialects.errors import Error, quoted
-from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.onnx.protos import declared_type
 from onnx_lower.dialects.signature import Input
 from onnx_lower.dialects.types import MAX_RANK, TorchType, innermost, with_shape

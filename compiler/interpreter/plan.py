@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnx_lower.dialects.errors import Error, MissingPackage
+from onnx_lower.dialects.errors import Error, MissingPackage, RunError
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.plain_attributes import values_of
 from onnx_lower.dialects.sizes import Expression, Symbol, as_python, same, symbols
@@ -37,15 +37,6 @@ Action: TypeAlias = Callable[[Slots], None]
 
 _REUSE_FROM = 1 << 12  # elements; a smaller result is quicker to allocate than to check
 _STRIP = 64
-
-
-class RunError(Error):
-    """Data was wrong at run time. It names the ONNX node that found out."""
-
-    @staticmethod
-    def at(origin: Origin | None, cause: object) -> RunError:
-        reason = "integer division by zero" if isinstance(cause, ZeroDivisionError) else cause
-        return RunError(f"{origin}: {reason}" if origin else str(reason))
 
 
 class Step(NamedTuple):

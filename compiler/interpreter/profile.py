@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from onnx_lower.dialects.names import Origin
+if TYPE_CHECKING:
+    from onnx_lower.dialects.names import Origin
 
 
 @dataclass

@@ -9,8 +9,9 @@ import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I32, U8, Array
-from onnx_lower.dialects.torch.operands import Binary, Convolution, MaxPool, Reduction
+from onnx_lower.dialects.torch.operands import Binary, Convolution, Reduction
 from onnx_lower.dialects.torch.record import Shape
+from onnx_lower.interpreter.precompute import precompute
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.constants import constant_value
 from onnx_lower.lowering.ir.context import op
@@ -27,13 +28,12 @@ from onnx_lower.lowering.passes.quantization import fuse_quantization
 from onnx_lower.lowering.passes.quantization.byte_products import CentredBytes, centred_bytes
 from onnx_lower.lowering.passes.recognition import centring
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.lowering.targets.forms import in_pieces
+from onnx_lower.native.general_forms import use_general_forms
 from onnx_lower.native.kernels.matrices import byte_offsets
 from onnx_lower.native.kernels.quantized import QuantizedMatrix
 from onnx_lower.native.ops import BYTE_MATMUL, QUANTIZED_MATMUL
 
 _MIN_QUANTIZED = 1 << 14  # elements; a smaller matrix stays in the cache as floats
-_MAX_SLICES = 7
 _MAX_TAPS = 64  # of a convolution of bytes whose windows are copied into rows
 
 
@@ -116,14 +116,6 @@ def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor | None:
     return y if y is None or conv.bias is None else y + conv.bias.along(1, y.rank)
 
 
-@FORMS.on(aten.max_pool2d, aten.max_pool3d)
-def _max_pool(pool: MaxPool[Tensor], result: Tensor) -> Tensor | None:
-    """The window kernels hold float32, but the loop generator can take maxima of slices."""
-    if result.dtype != dtypes.F64 or max(pool.kernel_size) > _MAX_SLICES:
-        return None
-    return in_pieces(pool, result)
-
-
 @FORMS.on(aten.sub)
 def _centre_once(difference: Binary[Tensor], result: Tensor) -> Tensor | None:
     """A mean is exact enough here that a second one, of what is left, would be wasted."""
@@ -149,3 +141,6 @@ def use_native_forms(graph: Graph) -> None:
     rewrite(graph, FORMS, RULES, expands=True)
     rewrite(graph, WIDE_MEANS, folds=False)
     decompose(graph, {aten.mean})
+    precompute(graph)
+    if use_general_forms(graph):
+        precompute(graph)

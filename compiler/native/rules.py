@@ -19,30 +19,45 @@ from onnx_lower.dialects.torch.operands import (
     Cat,
     Convolution,
     Gelu,
+    IndexPut,
     LayerNorm,
     MaxPool,
     OnAxis,
     Pad,
+    Reduction,
     Reshape,
+    Running,
+    Scatter,
+    ScatterReduce,
+    Slice,
+    SliceScatter,
+    Vector,
 )
-from onnx_lower.dialects.torch.record import AnyOp, Shape, TorchOp, replaced
+from onnx_lower.dialects.torch.record import AnyOp, Shape, TorchOp, broadcast_shapes, replaced
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Node, values_in
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.torch_to_loops import NESTS
-from onnx_lower.native.kernels import convolutions, matrices, reductions
+from onnx_lower.native.kernels import convolutions, matrices, reductions, serial
 from onnx_lower.native.kernels.attention import attention
 from onnx_lower.native.kernels.normalizing import normalize
+from onnx_lower.native.kernels.sorting import least_positions
 from onnx_lower.native.kernels.windows import MAX_TAPS
 from onnx_lower.native.llvm.instructions import Opcode, Own, instruction, is_computable, is_movable
-from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.ops import BYTE_MATMUL, QUANTIZED_MATMUL, ByteProduct, QuantizedProduct
+from onnx_lower.native.ops import (
+    BYTE_MATMUL,
+    LEAST,
+    QUANTIZED_MATMUL,
+    ByteProduct,
+    Least,
+    QuantizedProduct,
+)
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Schedule
 from onnx_lower.native.schedule.exactness import Scrutiny
 from onnx_lower.native.schedule.joining import concatenated, padded
-from onnx_lower.native.schedule.lazy import Lazy
-from onnx_lower.native.schedule.nests import Body
+from onnx_lower.native.schedule.lazy import Lazy, dense_strides
+from onnx_lower.native.schedule.nests import Body, checked_offset
 
 
 @dataclass
@@ -52,7 +67,7 @@ class Site:
     schedule: Schedule
     shape: Shape
     dtype: DType
-    destination: Lazy | None  # where the result must end up, if it leaves the segment
+    destination: Lazy | None  # where the result must end up, if it leaves the run
     scrutiny: Scrutiny
 
     def apply(self, op: Opcode, *operands: Lazy, dtype: DType | None = None) -> Lazy:
@@ -91,16 +106,14 @@ def _rule(
     return register
 
 
-def runs_natively(node: Node, target: Target) -> bool:
+def has_kernel(node: Node) -> bool:
     rule = RULES.get(node.op)
-    if rule is None or len(node.results) != 1:
+    if rule is None:
         return False
-    for value in (*values_in(node.args, sizes=False), *node.results):
-        if not isinstance(value, Tensor) or 0 in value.static_shape:
-            return False
-        if not (is_computable(value.dtype, target) if rule.computes else is_movable(value.dtype)):
-            return False
-    return bool(rule.accepts(node.args))
+    fits = is_computable if rule.computes else is_movable
+    values = *values_in(node.args, sizes=False), *node.results
+    are_tensors = all(isinstance(x, Tensor) and fits(x.dtype) for x in values)
+    return are_tensors and bool(rule.accepts(node.args))
 
 
 def _in_float32(operands: Sequence[Any]) -> bool:
@@ -126,7 +139,7 @@ def _has_instruction(op: AnyOp, operands: Sequence[Tensor]) -> bool:
 for _op in ELEMENTWISE:
     if instruction(_op, F32):
         _from_loops(_op, accepts=partial(_has_instruction, _op), inlines=True)
-_from_loops(aten.to_dtype, aten.full, aten.arange, inlines=True)
+_from_loops(aten.to_dtype, aten.view_dtype, aten.full, aten.arange, inlines=True)
 _from_loops(aten.permute, aten.broadcast_to, aten.flip, computes=False, inlines=True)
 _from_loops(aten.slice, aten.index_select, aten.gather, aten.index, computes=False)
 
@@ -138,7 +151,7 @@ def _reduced(op: AnyOp, operands: Any, site: Site) -> Lazy:
     y = reductions.reduce(
         site.schedule, kind, storing.converted(x, wide), nest.reduced, None in nest.written
     )
-    if kind == "sum" or wide == x.dtype or dtypes.is_float(wide):
+    if kind in ("sum", "prod") or wide == x.dtype or dtypes.is_float(wide):
         return y
     assert nest.combine is not None and nest.initial is not None
     of_nothing = storing.converted(Body(site.schedule, ()).value(nest.initial), wide)
@@ -149,17 +162,28 @@ def _reduction_type(dtype: DType) -> DType:
     """The kernels take floats, and signed integers of at least 32 bits."""
     if dtypes.is_float(dtype) or dtype == I64:
         return dtypes.working(dtype)
-    return I64 if dtype == dtypes.U32 else dtypes.I32
+    return I64 if dtype in (dtypes.U32, dtypes.U64) else dtypes.I32
 
 
-_REDUCTIONS: dict[AnyOp, str] = {aten.sum: "sum", aten.amax: "max", aten.amin: "min"}
-for _op in _REDUCTIONS:
-    _rule(_op, accepts=lambda reduction: reduction.input.dtype != dtypes.U64)(
-        partial(_reduced, _op)
-    )
+def _has_signed_order(reduction: Reduction[Tensor]) -> bool:
+    return bool(reduction.input.dtype != dtypes.U64)
+
+
+_REDUCTIONS: dict[AnyOp, str] = {
+    aten.sum: "sum",
+    aten.prod: "prod",
+    aten.amax: "max",
+    aten.amin: "min",
+}
+for _op in aten.sum, aten.prod:
+    _rule(_op)(partial(_reduced, _op))
+for _op in aten.amax, aten.amin:
+    _rule(_op, accepts=_has_signed_order)(partial(_reduced, _op))
 
 
 # Functions with code of their own.
+
+_SMALL_POWERS = 1, 2, 3, 4
 
 
 @_rule(aten.gelu, accepts=_in_float32, inlines=True)
@@ -167,31 +191,38 @@ def _gelu(gelu: Gelu[Lazy], site: Site) -> Lazy:
     return gelu.input.then(Own.GELU_TANH if gelu.approximate == "tanh" else aten.gelu, site.dtype)
 
 
-def _is_small_power(power: Binary[Tensor]) -> bool:
-    return power.other.scalar() in (1, 2, 3, 4) and power.other.rank <= power.input.rank
+def _takes_power(power: Binary[Tensor]) -> bool:
+    return dtypes.is_float(power.input.dtype) or power.other.scalar() in _SMALL_POWERS
 
 
-@_rule(aten.pow, accepts=_is_small_power, inlines=True)
+@_rule(aten.pow, accepts=_takes_power, inlines=True)
 def _power(power: Binary[Lazy], site: Site) -> Lazy:
-    exponent = storing.constant_value(power.other)
-    assert exponent is not None
-    return reduce(partial(site.apply, aten.mul), [power.input] * int(exponent.item()))
+    known = storing.constant_value(power.other)
+    if known is None or known.size != 1 or known.item() not in _SMALL_POWERS:
+        return _mapped(aten.pow, power, site)
+    base = storing.expand(site.schedule, power.input, site.shape)
+    return reduce(partial(site.apply, aten.mul), [base] * int(known.item()))
 
 
 # Views and joins.
 
 
-@_rule(aten.view, computes=False, inlines=True)
-@_rule(aten.static_cast, computes=False, inlines=True)
+VIEWS: set[AnyOp] = {
+    aten.view,
+    aten.static_cast,
+    aten.flatten,
+    aten.unflatten,
+    aten.unsqueeze,
+    aten.squeeze,
+}
+
+
+@_rule(*VIEWS, computes=False, inlines=True)
 def _view(view: Reshape[Lazy], site: Site) -> Lazy:
     return storing.view(site.schedule, view.input, *site.shape)
 
 
-def _has_few_parts(cat: Cat[Tensor]) -> bool:
-    return isinstance(cat.tensors, tuple) and len(cat.tensors) <= 256
-
-
-@_rule(aten.cat, accepts=_has_few_parts, computes=False)
+@_rule(aten.cat, computes=False)
 def _cat(cat: Cat[Lazy], site: Site) -> Lazy:
     parts = cat.tensors
     assert isinstance(parts, tuple)
@@ -204,6 +235,77 @@ def _pad(pad: Pad[Lazy], site: Site) -> Lazy:
     befores = [before for before, _ in pad_pairs(pad.pad, len(site.shape))]
     value = storing.scalar(pad.value, site.dtype)
     return padded(site.schedule, pad.input, befores, value, site.buffer_like(pad.input))
+
+
+@_rule(aten.tensor)
+def _vector(vector: Vector, site: Site) -> Lazy:
+    parts = [storing.view(site.schedule, storing.scalar(n, site.dtype), 1) for n in vector.data]
+    return concatenated(
+        site.schedule, parts, 0, site.destination or storing.fresh(site.dtype, site.shape)
+    )
+
+
+# Updates. Each gets its first operand's own memory as its destination, if nothing else needs that.
+
+UPDATES: set[AnyOp] = {aten.slice_scatter, aten.scatter, aten.scatter_reduce, aten.index_put}
+
+
+def _updatable(x: Lazy, site: Site) -> Lazy:
+    y = site.destination or storing.fresh(site.dtype, site.shape)
+    if x.accesses[0].buffer is not y.accesses[0].buffer:
+        storing.store(site.schedule, x, y)
+    return y
+
+
+@_rule(aten.slice_scatter, computes=False)
+def _slice_scatter(update: SliceScatter[Lazy], site: Site) -> Lazy:
+    y, new = _updatable(update.input, site), update.src
+    part = NESTS[aten.slice](Slice(y, *update[2:]), new)
+    storing.store(site.schedule, new, Body(site.schedule, new.shape).whole(part.value))
+    return y
+
+
+@_rule(aten.scatter, computes=False)
+@_rule(aten.scatter_reduce)
+def _scatter(update: Scatter[Lazy] | ScatterReduce[Lazy], site: Site) -> Lazy:
+    schedule, index, axis = site.schedule, update.index, update.dim
+    y, strides = _updatable(update.input, site), dense_strides(site.shape)
+    own = checked_offset(schedule, index, site.shape[axis], strides[axis])
+    others = Lazy.reading(None, I64, index.shape, replaced(strides, axis, 0))
+    offsets = storing.apply(schedule, aten.add, I64, index.shape, own, others)
+    serial.scatter(schedule, y, offsets, update.src, getattr(update, "reduce", ""))
+    return y
+
+
+@_rule(aten.index_put, computes=False)
+def _index_put(put: IndexPut[Lazy], site: Site) -> Lazy:
+    schedule, y = site.schedule, _updatable(put.input, site)
+    places = broadcast_shapes(*(index.shape for index in put.indices))
+    terms = map(
+        partial(checked_offset, schedule), put.indices, site.shape, dense_strides(site.shape)
+    )
+    offsets = reduce(partial(storing.apply, schedule, aten.add, I64, places), terms)
+    values = storing.expand(schedule, put.values, (*places, *site.shape[len(put.indices) :]))
+    serial.scatter(schedule, y, offsets, values)
+    return y
+
+
+# Along an axis.
+
+
+@_rule(aten.cumsum)
+def _running_sum(total: Running[Lazy], site: Site) -> Lazy:
+    return serial.running(site.schedule, aten.add, total.input, total.dim % len(site.shape))
+
+
+@_rule(aten.cumprod)
+def _running_product(total: Running[Lazy], site: Site) -> Lazy:
+    return serial.running(site.schedule, aten.mul, total.input, total.dim % len(site.shape))
+
+
+@_rule(LEAST)
+def _least(least: Least[Lazy], site: Site) -> Lazy:
+    return least_positions(site.schedule, least.keys, site.shape)
 
 
 # Norms.
@@ -226,7 +328,7 @@ def _layer_norm(norm: LayerNorm[Lazy], site: Site) -> Lazy:
 # Products and windows.
 
 
-@_rule(aten.matmul, accepts=_in_float32)
+@_rule(aten.matmul, accepts=lambda product: dtypes.is_float(product.input.dtype))
 def _matmul(product: Binary[Lazy], site: Site) -> Lazy:
     (a, b), schedule, shape = product, site.schedule, site.shape
     if len(b.groups) == 1:
@@ -257,7 +359,7 @@ def _convolves(conv: Convolution[Tensor]) -> bool:
         conv.weight.value is None or max(conv.dilation) > 1 or math.prod(conv.stride) > 64
     ):
         return False
-    return _in_float32(conv) and None not in conv.weight.static_shape
+    return _in_float32(conv) and all(conv.weight.static_shape)
 
 
 @_rule(aten.convolution, accepts=_convolves)

@@ -17,9 +17,8 @@ import numpy as np
 from onnx_lower.data.files import output_folder
 from onnx_lower.data.tensor_files import storable
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import U8, Array
+from onnx_lower.dialects.dtypes import U8, Array, decoded
 from onnx_lower.dialects.literals import raw_bytes
-from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.onnx.ordering import given_names, in_order, needed_names, origin_of
 from onnx_lower.dialects.torch.operands import Unary
 from onnx_lower.dialects.torch.record import TorchOp

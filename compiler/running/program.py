@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from onnx_lower.data.arrays import keyed_rows
 from onnx_lower.data.feeds import checked_feeds
+from onnx_lower.data.index_limits import index_limits
 from onnx_lower.dialects.builtin_tensors import literal_of
-from onnx_lower.dialects.errors import Error, LoweringError, quoted
+from onnx_lower.dialects.errors import Error, LoweringError, RunError, quoted
 from onnx_lower.dialects.onnx.inputs import defaulted_inputs, with_inputs
 from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.dialects.signature import (
@@ -23,7 +26,7 @@ from onnx_lower.dialects.signature import (
 )
 from onnx_lower.dialects.torch.constants import LiteralOp
 from onnx_lower.dialects.types import StaticShape, TensorType, innermost, with_shape
-from onnx_lower.interpreter.plan import Plan, RunError
+from onnx_lower.interpreter.plan import Plan
 from onnx_lower.interpreter.precompute import precompute
 from onnx_lower.interpreter.profile import Profile
 from onnx_lower.lowering.ir.graph import Graph
@@ -43,6 +46,24 @@ _REMEMBERED_CALLS = 256
 def _is_elided(op: Operation) -> bool:
     literal = op.literal if isinstance(op, LiteralOp) else literal_of(op.properties.get("value"))
     return literal is not None and literal.array is None
+
+
+def graph_of_lowered(module: ModuleOp, engine: Engine) -> Graph:
+    if any(map(_is_elided, module.walk())):
+        raise Error(
+            "the IR's weights were elided, so it cannot run; lower it with --weights inline"
+        )
+    if has_builtin_tensors(main_function(module)):
+        from onnx_lower.lowering.linalg_to_torch import read_linalg
+
+        graph = read_linalg(module)
+        recognise_whole_ops(graph)
+        return graph
+    if engine == "interpreter":  # it runs the ops as they are written
+        return read_program(module)
+    graph = read_program(module, RULES)
+    recognise_whole_ops(graph)  # text has its layer norms in pieces
+    return graph
 
 
 class _Variation(NamedTuple):
@@ -75,7 +96,7 @@ class _Variant:
     def run(self, values: Mapping[str, Any]) -> list[Any]:
         results = self.plan.run([values[name] for name in self.names])
         for at, keys in self.keys.items():
-            results[at] = [dict(zip(keys, row)) for row in results[at].tolist()]
+            results[at] = keyed_rows(results[at], keys)
         return results
 
 
@@ -125,8 +146,6 @@ class Program:
         return variant.run(inputs) if variant else self._check_and_run(inputs, call)
 
     def _check_and_run(self, inputs: Mapping[str, Any], call: tuple[Any, ...]) -> list[Any]:
-        if not isinstance(inputs, Mapping):
-            raise Error("the inputs must be a dictionary from names to values")
         values = checked_feeds(inputs, self.inputs, self.defaulted_inputs, self._dropped)
         variation = self._variation(values)
         if not self._relowers:  # lowered IR has its ranks for good
@@ -172,6 +191,9 @@ class Program:
                     self._variants[variation] = _Variant(graph, self._planned(graph))
         return self._variants[variation]
 
+    def index_limits(self) -> dict[str, int]:
+        return index_limits(self.inputs, self.graph)
+
     def graph(self) -> Graph:
         """The torch ops that it runs, before an engine has changed them."""
         with compiling():
@@ -182,21 +204,7 @@ class Program:
     def _graph(self, variation: _Variation) -> Graph:
         module = self._source.module()
         if not self._relowers:
-            if any(map(_is_elided, module.walk())):
-                raise Error(
-                    "the IR's weights were elided, so it cannot run; lower it with --weights inline"
-                )
-            if has_builtin_tensors(main_function(module)):
-                from onnx_lower.lowering.linalg_to_torch import read_linalg
-
-                graph = read_linalg(module)
-                recognise_whole_ops(graph)
-                return graph
-            if self._engine == "interpreter":  # it runs the ops as they are written
-                return read_program(module)
-            graph = read_program(module, RULES)
-            recognise_whole_ops(graph)  # text has its layer norms in pieces
-            return graph
+            return graph_of_lowered(module, self._engine)
         if variation != _Variation():
             inputs = [*self.inputs]
             inputs += [x for x in self.defaulted_inputs if x.name in variation.overridden]

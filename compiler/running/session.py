@@ -9,8 +9,8 @@ from typing import Any
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from onnx_lower.api import compile
+from onnx_lower.dialects.dtypes import decoded
 from onnx_lower.dialects.errors import Error, quoted
-from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.onnx.schemas import element_name
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import known_names

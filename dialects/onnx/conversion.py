@@ -10,10 +10,10 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from onnx_lower.dialects.dtypes import BOOL, I64
+from onnx_lower.dialects.dtypes import BOOL, I64, decoded
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
 from onnx_lower.dialects.literals import Literal
-from onnx_lower.dialects.names import Origin, decoded
+from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.onnx.ops import (
     FUNCTION,
     VALUE,

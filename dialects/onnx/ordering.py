@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
+from onnx_lower.dialects.dtypes import decoded
 from onnx_lower.dialects.errors import Invalid, quoted
-from onnx_lower.dialects.names import Origin, decoded
+from onnx_lower.dialects.names import Origin
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

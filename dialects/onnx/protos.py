@@ -10,10 +10,9 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import STRING, Array
+from onnx_lower.dialects.dtypes import STRING, Array, decoded
 from onnx_lower.dialects.errors import Error, Invalid, Unsupported, quoted
 from onnx_lower.dialects.literals import Literal, from_raw_bytes
-from onnx_lower.dialects.names import decoded
 from onnx_lower.dialects.types import (
     MAX_RANK,
     ListType,

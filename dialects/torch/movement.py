@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_lower.dialects.dtypes import STRING, Array
 from onnx_lower.dialects.errors import Invalid
+from onnx_lower.dialects.shapes import shape_text
 from onnx_lower.dialects.sizes import (
     Size,
     ceil_div,
@@ -32,11 +33,13 @@ from onnx_lower.dialects.torch.record import (
     ValueInfo,
     aligned,
     along,
+    ask,
     check,
     check_axis,
     check_equal,
     common_dtype,
     replaced,
+    stretches_to,
     torch_op,
 )
 from onnx_lower.dialects.transposition import reduce_transpose
@@ -45,16 +48,15 @@ from onnx_lower.dialects.types import NO_ELEMENTS, innermost, tensor_type
 SLICE_END = 2**63 - 1
 
 
-def shape_text(shape: Sequence[Any]) -> str:
-    return f"[{', '.join(str(size) if isinstance(size, int) else '?' for size in shape)}]"
-
-
 def _view_type(x: TensorInfo, sizes: Shape) -> TensorInfo:
     count = product(x.shape)
     if free := [axis for axis, size in enumerate(sizes) if same(size, -1)]:
         sizes = replaced(sizes, free[0], count // product(replaced(sizes, free[0])))
-    if differ(count, product(sizes)) or any(isinstance(n, int) and n < 0 for n in sizes):
+    if (fits := count == product(sizes)) is False or any(
+        isinstance(n, int) and n < 0 for n in sizes
+    ):
         raise Invalid(f"cannot view {shape_text(x.shape)} as {shape_text(sizes)}")
+    check(fits, "the new shape has another number of elements")
     return TensorInfo(sizes, x.dtype)
 
 
@@ -132,6 +134,7 @@ def _broadcast_type(x: TensorInfo, sizes: Shape) -> TensorInfo:
     sizes = tuple(old if same(new, -1) else new for old, new in zip(own, sizes))
     if len(own) > len(sizes) or any(differ(a, 1) and differ(a, b) for a, b in zip(own, sizes)):
         raise Invalid(f"cannot broadcast {shape_text(x.shape)} to {shape_text(sizes)}")
+    ask(stretches_to(own, sizes), "the sizes do not broadcast")
     check(all((size >= 0) is not False for size in sizes), "sizes cannot be negative")
     return TensorInfo(sizes, x.dtype)
 
@@ -226,7 +229,8 @@ def pad_pairs(pads: Sequence[Any], rank: int) -> list[tuple[Any, Any]]:
 
 def _padded_type(x: TensorInfo, pads: Shape, value: Size | float) -> TensorInfo:
     check(len(pads) % 2 == 0 and len(pads) <= 2 * x.rank, "pads come in pairs, one per axis")
-    check(all((pad >= 0) is not False for pad in pads), "pads cannot be negative")
+    for pad in pads:
+        check(pad >= 0, "pads cannot be negative")
     check(x.dtype != STRING, "strings cannot be padded with a number")
     return TensorInfo([n + a + b for n, (a, b) in zip(x.shape, pad_pairs(pads, x.rank))], x.dtype)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
@@ -12,7 +14,8 @@ import numpy as np
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.dialects.errors import Invalid, Unsupported, quoted
-from onnx_lower.dialects.sizes import Condition, Size, Term, broadcast_size, differ
+from onnx_lower.dialects.shapes import shapes_agree
+from onnx_lower.dialects.sizes import Condition, Size, Term, Truth, broadcast_size
 from onnx_lower.dialects.types import (
     BOOLEAN,
     INT,
@@ -23,7 +26,6 @@ from onnx_lower.dialects.types import (
     TensorType,
     TorchType,
     as_written,
-    shapes_agree,
     tensor_type,
 )
 
@@ -219,10 +221,31 @@ def refined(inferred: Any, declared: Sequence[Any]) -> list[Any]:
     return results
 
 
+_OPEN: ContextVar[list[tuple[Truth, str]] | None] = ContextVar("open questions", default=None)
+
+
+@contextmanager
+def open_questions() -> Iterator[list[tuple[Truth, str]]]:
+    """Gathers the conditions that shape rules cannot decide, each with its message."""
+    token = _OPEN.set(found := list[tuple[Truth, str]]())
+    try:
+        yield found
+    finally:
+        _OPEN.reset(token)
+
+
+def ask(conditions: Iterable[Truth], message: str) -> None:
+    """For whoever gathers open questions. For anyone else, they are not even formed."""
+    if (found := _OPEN.get()) is not None:
+        found += [(holds, message) for holds in conditions]
+
+
 def check(holds: object, message: str) -> None:
-    """Fails where a condition is known to be false. What stays unknown, NumPy checks later."""
+    """Fails where a condition is known to be false. What stays unknown is checked at run time."""
     if holds is False:
         raise Invalid(message)
+    if isinstance(holds, Condition):
+        ask([holds], message)
 
 
 def check_axis(axis: int, rank: int) -> int:
@@ -232,8 +255,9 @@ def check_axis(axis: int, rank: int) -> int:
 
 
 def check_equal(a: Size, b: Size, what: str) -> None:
-    if differ(a, b):
+    if (holds := a == b) is False:
         raise Invalid(f"{what} differ: {a} and {b}")
+    check(holds, f"{what} differ")
 
 
 def common_dtype(*tensors: TensorInfo | None, kinds: str = "biufcs") -> DType:
@@ -251,12 +275,20 @@ def aligned(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
+def stretches_to(shape: Shape, target: Shape) -> Iterator[Truth]:
+    return ((a == b) | (a == 1) for a, b in zip(reversed(shape), reversed(target)))
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
         if shape and shape is not result:
             rank = max(len(result), len(shape))
             result = tuple(map(broadcast_size, aligned(result, rank), aligned(shape, rank)))
+    ask(
+        (fits for shape in shapes for fits in stretches_to(shape, result)),
+        "the sizes do not broadcast",
+    )
     return result
 
 

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import BOOL, I64, STRING, U8, Array, DType
+from onnx_lower.dialects.dtypes import BOOL, I64, STRING, U8, Array, DType, decoded, encoded
 from onnx_lower.dialects.errors import Invalid, MissingPackage, quoted
-from onnx_lower.dialects.names import decoded, encoded
 from onnx_lower.dialects.torch import operands
 from onnx_lower.dialects.torch.record import (
     TensorInfo,

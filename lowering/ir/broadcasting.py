@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnx_lower.dialects.errors import Invalid
+from onnx_lower.dialects.shapes import shape_text
 from onnx_lower.dialects.sizes import Size, Truth, broadcast_size, same, select
-from onnx_lower.dialects.torch.movement import shape_text
 from onnx_lower.dialects.torch.record import Shape, aligned
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.context import current, op, require

@@ -52,7 +52,7 @@ def weight_name(x: Tensor) -> str:
         x.node and x.node.op is not LITERAL and x.node.args and isinstance(x.node.args[0], Tensor)
     ):
         x = x.node.args[0]
-    return str(x.node.args.literal.name) if x.node and x.node.op is LITERAL else ""
+    return str(x.node.args.literal.name) if x.node and x.node.op is LITERAL and x.node.args else ""
 
 
 def precomputed(x: Tensor) -> Tensor:

@@ -104,12 +104,12 @@ def _window(_: object, result: Tensor) -> Tensor:
     return result
 
 
-_CHECKS = Rewrites()
+DIVISIONS = Rewrites(dict.fromkeys([aten.truncating_div, aten.fmod, aten.remainder], _division))
+_CHECKS = Rewrites(DIVISIONS)
 _CHECKS |= dict.fromkeys(
     [aten.index_select, aten.gather, aten.scatter, aten.scatter_reduce], _on_axis
 )
 _CHECKS |= dict.fromkeys([aten.index, aten.index_put], _on_leading_axes)
-_CHECKS |= dict.fromkeys([aten.truncating_div, aten.fmod, aten.remainder], _division)
 _CHECKS |= dict.fromkeys([aten.convolution, aten.max_pool2d, aten.max_pool3d], _window)
 _CHECKS |= dict.fromkeys([aten.avg_pool2d, aten.avg_pool3d], _window)
 

@@ -10,10 +10,12 @@ from onnx_lower.dialects.loops.printing import nest_lines
 from onnx_lower.dialects.torch.record import TensorInfo, ValueInfo
 from onnx_lower.lowering.ir.graph import Block, Function, Graph
 from onnx_lower.lowering.torch_to_loops.nodes import NEST
+from onnx_lower.lowering.torch_to_loops.table import NESTS
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, every_nest: bool) -> None:
+        self.every_nest = every_nest
         self.names: dict[Any, str] = {}
 
     def word(self, arg: Any) -> str:
@@ -36,11 +38,10 @@ class _Printer:
         yield f"given ({self.declared(block.args)}):"
         for node in block.nodes:
             results, origin = self.declared(node.results), f"  # {node.origin}" * bool(node.origin)
-            if node.op is NEST:
-                lines = [
-                    results + origin,
-                    *nest_lines(node.args.nest, self.word(node.results[0]), self.word),
-                ]
+            if node.op is NEST or (self.every_nest and node.op in NESTS):
+                y = node.results[0]
+                nest = node.args.nest if node.op is NEST else NESTS[node.op](node.args, y)
+                lines = [results + origin, *nest_lines(nest, self.word(y), self.word)]
             else:
                 lines = [f"{results}{' = ' * bool(results)}{node.op}{self.word(node.args)}{origin}"]
                 lines += [f"  {line}" for inner in node.blocks for line in self.block(inner)]
@@ -48,8 +49,9 @@ class _Printer:
         yield f"  give {self.word(block.results)}"
 
 
-def loops_text(graph: Graph) -> str:
-    lines = list(_Printer().block(graph.body))
+def loops_text(graph: Graph, every_nest: bool = False) -> str:
+    """With `every_nest`, the ops that have a loop form are shown in it too."""
+    lines = list(_Printer(every_nest).block(graph.body))
     for callee in dict.fromkeys(f for each in graph.with_callees() for f in each.callees()):
-        lines += [f"{callee.name}:", *_Printer().block(callee.graph.body)]
+        lines += [f"{callee.name}:", *_Printer(every_nest).block(callee.graph.body)]
     return "".join(f"{line}\n" for line in lines)

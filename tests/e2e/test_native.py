@@ -3,16 +3,17 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import onnx_lower
+from onnx_lower.dialects.dtypes import ELEMENT_TYPES, is_float
 from onnx_lower.interpreter.profile import Profile
+from onnx_lower.native.library.processors import PROCESSORS
 from onnx_lower.native.llvm import jit, target
-from onnx_lower.native.runtime.segment import Segment
-from onnx_lower.native.runtime.threads import shared_pool
+from onnx_lower.text.parsing import parse_module
 from support import assert_same, feeds_for, model, onnxruntime, values
 
 WEIGHTS = {
@@ -89,42 +90,15 @@ def test_kernels_on_each_target(name, width, monkeypatch):
     feeds = feeds_for(proto)
     result = onnx_lower.compile(proto, threads=3, profile=profile).run(feeds)
     assert_same(result, onnxruntime(proto, feeds), atol=2e-4)
-    assert "in the interpreter: nothing" in profile.table(1) or (name, width) == ("halves", "plain")
+    assert "in the interpreter: nothing" in profile.table(1)
 
 
-@pytest.mark.parametrize(
-    "other",
-    [
-        target.Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
-        target.Target(
-            "x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+f16c,+avx512f,+avx512bw"
-        ),
-    ],
-    ids=["neon", "avx512"],
-)
-def test_other_processors_compile(other, monkeypatch):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    objects = []
-
-    class Compiled(Exception):
-        pass
-
-    def emit(kernels, wanted):
-        machine = jit.target_machine(wanted)
-        objects.append(
-            machine.emit_object(jit.optimized(jit.module_text(kernels, wanted)[0], machine))
-        )
-        raise Compiled
-
-    pool = shared_pool(target.current_target(), 1)
-    monkeypatch.setattr("onnx_lower.native.shared_pool", lambda *_: pool)
-    monkeypatch.setattr(target, "_host", lambda: other)
-    monkeypatch.setattr("onnx_lower.native.compile_kernels", emit)
-    for name in GRAPHS:
-        with pytest.raises(Compiled):
-            onnx_lower.compile(built(name)).run(feeds_for(built(name)))
-    assert all(code.startswith(b"\x7fELF") and len(code) > 500 for code in objects)
+@pytest.mark.parametrize("cpu", ["neoverse-n1", "cascadelake", "rv64gcv"])
+def test_other_processors_compile(cpu, tmp_path):
+    (family,) = (family for family, names in PROCESSORS.items() if cpu in names)
+    for name in "convolutions", "integer product", "attention", "narrow transpose", "halves":
+        onnx_lower.compile_library(built(name), tmp_path / "m.o", target=family, cpu=cpu)
+        assert (tmp_path / "m.o").read_bytes().startswith(b"\x7fELF")
 
 
 def test_winograd_keeps_special_values_local():
@@ -149,14 +123,70 @@ def test_a_new_size_compiles_nothing(monkeypatch):
         assert program.run({"x": values(batch, 53, 131)})[0].shape == (batch, 53, 77)
 
 
-def test_a_loop_lays_out_its_body_once(monkeypatch):
+def test_a_loop_is_one_call():
     proto = model(
         "(float[300,1,8] x) => (y) { y = RNN<hidden_size=8>(x, w, w) }", w=values(1, 8, 8) / 8
     )
-    feeds, calls, lay_out = feeds_for(proto), [], Segment._lay_out
-    monkeypatch.setattr(Segment, "_lay_out", lambda *args: calls.append(args) or lay_out(*args))
-    assert_same(onnx_lower.compile(proto).run(feeds), onnxruntime(proto, feeds))
-    assert len(calls) < 10
+    feeds, profile = feeds_for(proto), Profile()
+    assert_same(onnx_lower.compile(proto, profile=profile).run(feeds), onnxruntime(proto, feeds))
+    assert "in the interpreter: nothing" in profile.table(1)
+
+
+NARROW_FLOATS = [d for d in ELEMENT_TYPES if is_float(d) and d.itemsize <= 2]
+
+
+def torch_type(x):
+    return f"!torch.vtensor<[{x.size}],{ELEMENT_TYPES[x.dtype].mlir}>"
+
+
+def converted_natively(x, dtype):
+    result = torch_type(np.empty(x.size, dtype))
+    text = f"""func.func @main(%x: {torch_type(x)}) -> {result} {{
+        %to = torch.constant.int {ELEMENT_TYPES[np.dtype(dtype)].torch}
+        %no = torch.constant.bool false
+        %none = torch.constant.none
+        %y = torch.aten.to.dtype %x, %to, %no, %no, %none :
+            {torch_type(x)}, !torch.int, !torch.bool, !torch.bool, !torch.none -> {result}
+        func.return %y : {result} }}"""
+    return onnx_lower.compile(parse_module(text.encode(), "text", Path())).run({"x": x})[0]
+
+
+@pytest.mark.parametrize("dtype", NARROW_FLOATS, ids=str)
+def test_narrow_floats_convert_as_ml_dtypes_does(dtype, monkeypatch):
+    monkeypatch.setenv("ONNX_LOWER_TARGET", "plain")
+    every = np.arange(2 ** ELEMENT_TYPES[dtype].bits, dtype=f"u{dtype.itemsize}").view(dtype)
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        np.testing.assert_array_equal(converted_natively(every, np.float32), wide)
+        ties = wide[1:] / 2 + wide[:-1] / 2
+        near = [np.nextafter(ties, np.float32(side)) for side in (np.inf, -np.inf)]
+        x = np.concatenate([wide, ties, *near, wide * 1.07, np.float32([0, -1, np.inf, 3e38])])
+        x = x[~np.isnan(x)]
+        expected = x.astype(dtype).astype(np.float32)
+    np.testing.assert_array_equal(converted_natively(x, dtype).astype(np.float32), expected)
+
+
+@pytest.mark.parametrize("k", [1, 7, 300, 5000])
+def test_top_k_keeps_the_order_of_equal_elements(k):
+    x = values(3, 5000, dtype=np.int32)
+    proto = model(f"(int32[3,5000] x) => (y, i) <int64[1] k={{{k}}}> {{ y, i = TopK(x, k) }}")
+    order = np.argsort(-x, kind="stable")[:, :k]
+    assert_same(onnx_lower.compile(proto).run({"x": x}), [np.take_along_axis(x, order, 1), order])
+
+
+def test_a_product_of_doubles():
+    a, b = values(2, 70, 131, dtype=float), values(131, 45, dtype=float)
+    proto = model("(double[N,70,131] a, double[131,45] b) => (y) { y = MatMul(a, b) }")
+    assert_same(onnx_lower.compile(proto).run({"a": a, "b": b}), [a @ b], 1e-12, 1e-12)
+
+
+def test_an_update_in_a_loop_leaves_the_first_value_alone():
+    body = """b(int64 i, bool c, float[4] v) => (bool d, float[4] w) {
+        d = Identity(c) at = Unsqueeze(i, zero) w = ScatterElements(v, at, one) }"""
+    proto = model(f"""(float[4] x) => (y) <int64 n={{3}}, int64[1] zero={{0}}, float[1] one={{9}}>
+        {{ a = Neg(x) l = Loop(n, , a)<body={body}> y = Add(l, a) }}""")
+    (y,) = onnx_lower.compile(proto).run({"x": np.float32([1, 2, 3, 4])})
+    assert y.tolist() == [8, 7, 6, -8]
 
 
 def test_one_program_from_many_threads():

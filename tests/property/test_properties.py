@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 
 import onnx_lower
 import support
+from onnx_lower.dialects.shapes import shapes_agree
 from onnx_lower.dialects.signature import main_function
-from onnx_lower.dialects.types import TensorType, shapes_agree
+from onnx_lower.dialects.types import TensorType
 from onnx_lower.text.parsing import context, parse_module
 from onnx_lower.text.passes import PASSES
 from support import strategies, text_of

@@ -11,8 +11,9 @@ from onnx_lower.native.kernels.normalizing import softmax
 from onnx_lower.native.kernels.tiles import Tile, multiply_rows, pack, tile_for
 from onnx_lower.native.llvm.instructions import Own
 from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.runtime.code import Number
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import Call, Schedule, blocks, numbered
+from onnx_lower.native.schedule.commands import Call, Schedule, Tiling, blocks, numbered
 from onnx_lower.native.schedule.lazy import Lazy, combined
 from onnx_lower.native.schedule.rows import row_function
 
@@ -20,8 +21,14 @@ _QUERIES = 48  # a multiple of every tile's height
 
 
 def _tiling(
-    threads: int, heads: int, queries: int, keys: int, size: int, key_width: int, value_width: int
-) -> dict[str, int]:
+    threads: Number,
+    heads: Number,
+    queries: Number,
+    keys: Number,
+    size: Number,
+    key_width: Number,
+    value_width: Number,
+) -> Tiling:
     key_panels, value_panels = blocks(keys, key_width), blocks(size, value_width)
     scores, down = _QUERIES * key_panels * key_width, blocks(queries, _QUERIES)
     return {

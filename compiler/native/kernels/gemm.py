@@ -11,11 +11,13 @@ from onnx_lower.native.kernels.quantized import expand_panel
 from onnx_lower.native.kernels.tiles import Tile, multiply_tile, upcoming_lines
 from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.memory import LINE
+from onnx_lower.native.runtime.code import Number, chosen, larger, smaller
+from onnx_lower.native.runtime.state import LINE
 from onnx_lower.native.schedule.commands import (
     Call,
     Pointer,
     Schedule,
+    Tiling,
     blocks,
     numbered,
     rounded_up,
@@ -43,26 +45,25 @@ class Taps(NamedTuple):
 
 
 def _tiling(
-    threads: int,
-    batches: int,
-    rows: int,
-    columns: int,
-    depth: int,
-    taps: int,
-    height: int,
-    width: int,
-    expands: int,
-) -> dict[str, int]:
-    panels, work = blocks(columns, width), max(depth * taps * width, 1)
+    threads: Number,
+    batches: Number,
+    rows: Number,
+    columns: Number,
+    depth: Number,
+    taps: Number,
+    height: Number,
+    width: Number,
+    expands: Number,
+) -> Tiling:
+    panels, work = blocks(columns, width), larger(depth * taps * width, 1)
     # Threads that split the rows keep their activations to themselves, but each reads all weights.
     by_panels = depth * taps * columns > 2 * rows * (depth + columns)
-    tall = max(_BLOCK_ROWS * (1 + (by_panels or expands)), _TASK_MULTIPLIES // work)
+    tall = larger(_BLOCK_ROWS * (1 + larger(by_panels, expands)), _TASK_MULTIPLIES // work)
     # Without enough tasks to go round, blocks shrink, but stay worth a hand-over.
-    wanted = blocks(4 * threads, max(batches * panels, 1)) if threads > 1 else 1
-    count = max(blocks(rows, tall), min(wanted, rows * work // _TASK_MULTIPLIES), 1)
-    if not by_panels and count > 1:
-        count = rounded_up(count, threads)
-    tall = max(rounded_up(blocks(rows, count), height), height)
+    wanted = chosen(threads > 1, blocks(4 * threads, larger(batches * panels, 1)), 1)
+    count = larger(blocks(rows, tall), smaller(wanted, rows * work // _TASK_MULTIPLIES), 1)
+    count = chosen(larger(by_panels, count <= 1), count, rounded_up(count, threads))
+    tall = larger(rounded_up(blocks(rows, count), height), height)
     down = blocks(rows, tall)
     pointers = rounded_up(8 * taps * height, LINE)
     return {
@@ -71,9 +72,9 @@ def _tiling(
         "expanded": pointers,
         "tall": tall,
         "panels": panels,
-        "by_panels": int(by_panels),
-        "outer": panels if by_panels else down,
-        "inner": down if by_panels else panels,
+        "by_panels": by_panels,
+        "outer": chosen(by_panels, panels, down),
+        "inner": chosen(by_panels, down, panels),
     }
 
 
@@ -90,7 +91,12 @@ def _places(f: KernelCode, rows: Value, rank: int) -> list[Value]:
 
 
 def point_at_rows(
-    f: KernelCode, pointers: Value, left: Value, places: Sequence[Value], spatial: int
+    f: KernelCode,
+    pointers: Value,
+    left: Value,
+    places: Sequence[Value],
+    spatial: int,
+    element: str = "float",
 ) -> None:
     """For each tap, where each row of the tile starts. The rows are the lanes of `places`."""
     rank, lanes = len(places), places[-1].lanes
@@ -99,7 +105,9 @@ def point_at_rows(
     corners = [
         at * f[f"step{axis}"] - f[f"pad{axis}"] for axis, at in enumerate(places[rank - spatial :])
     ]
-    starts = left.at(sum((at * f[f"pitch{axis}"] for axis, at in enumerate(corners)), offsets))
+    starts = left.at(
+        sum((at * f[f"pitch{axis}"] for axis, at in enumerate(corners)), offsets), element
+    )
     inside = f.constant(1, "i1")
     with ExitStack() as loops:
         for axis, corner in enumerate(corners):
@@ -122,13 +130,18 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, weight_bits: in
         panel = pointers.at(f["expanded"], "i8")
         expand_panel(f, tile, weight_bits, index, panel)
     else:
-        panel = f.pointer("right").at((batch * f["right_step"] + index) * taps * depth * tile.width)
-    left, first_row = f.pointer("left").at(batch * f["left_step"]), batch * f["row_step"]
+        panel = f.pointer("right").at(
+            (batch * f["right_step"] + index) * taps * depth * tile.width, tile.element
+        )
+    left, first_row = (
+        f.pointer("left").at(batch * f["left_step"], tile.element),
+        batch * f["row_step"],
+    )
     column, out = index * tile.width, f.stack(tile.element, tile.rows * tile.width)
     start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
     with f.loop(start, end, tile.rows) as top:
         rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
-        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial)
+        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial, tile.element)
         height = (end - top).min(tile.rows)
         upcoming = (
             upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)

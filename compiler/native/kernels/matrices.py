@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_lower.dialects.dtypes import F32, I8, I32, Array
+from onnx_lower.dialects.dtypes import I8, I32, Array, working
 from onnx_lower.dialects.sizes import Size, product, same
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.lowering.ir import aten
@@ -15,6 +15,7 @@ from onnx_lower.native.kernels.gemm import Product
 from onnx_lower.native.kernels.quantized import QuantizedMatrix
 from onnx_lower.native.kernels.reductions import reduce
 from onnx_lower.native.kernels.tiles import Tile, constant_pointer, pack, packed, tile_for
+from onnx_lower.native.llvm.instructions import memory_type
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Pointer, Schedule
 from onnx_lower.native.schedule.lazy import Lazy
@@ -36,7 +37,8 @@ def _multiply(
     batches: Size = 1,
     bits: int = 32,
 ) -> Lazy:
-    a = storing.with_contiguous_rows(schedule, storing.converted(a, F32))
+    dtype = working(a.dtype)
+    a = storing.with_contiguous_rows(schedule, storing.converted(a, dtype))
     rows = product(shape[:-1]) if same(batches, 1) else shape[-2]
     work = Product(
         tile,
@@ -49,19 +51,20 @@ def _multiply(
         batches,
         weight_bits=bits,
     )
-    return storing.produced(schedule, F32, shape, 1, partial(work.launch, schedule))
+    return storing.produced(schedule, dtype, shape, 1, partial(work.launch, schedule))
 
 
 def matmul(schedule: Schedule, shape: Shape, a: Lazy, b: Lazy) -> Lazy:
-    """Both have at least two axes. Gives float32."""
-    tile = tile_for(schedule.target, shape[-1], a.shape[-1])
+    """Both have at least two axes. Gives their working type."""
+    dtype = working(a.dtype)
+    tile = tile_for(schedule.target, shape[-1], a.shape[-1], memory_type(dtype))
     if not same(product(b.shape[:-2]), 1):
         a, b = (storing.expand(schedule, x, (*shape[:-2], *x.shape[-2:])) for x in (a, b))
     if (weights := storing.constant_value(b)) is not None:
         matrices = weights.reshape(-1, *weights.shape[-2:])
-        right = schedule.once(b, lambda: constant_pointer(packed(matrices, tile.width)))
+        right = schedule.once(b, lambda: constant_pointer(packed(matrices, tile.width, dtype)))
     else:
-        right = pack(schedule, b, tile.width)
+        right = pack(schedule, b, tile.width, dtype)
     return _multiply(schedule, shape, a, tile, {"right": right}, product(b.shape[:-2]))
 
 

@@ -11,8 +11,16 @@ from onnx_lower.native.kernels.reductions import fold_row, prologue
 from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.llvm.vector_math import exp_below_zero
+from onnx_lower.native.runtime.code import Number, larger
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Call, Schedule, blocks, rounded_up
+from onnx_lower.native.schedule.commands import (
+    TASK_ELEMENTS,
+    Call,
+    Schedule,
+    Tiling,
+    blocks,
+    rounded_up,
+)
 from onnx_lower.native.schedule.lazy import Lazy
 
 _BATCH_ELEMENTS = 2048
@@ -51,10 +59,10 @@ def _rescale(
         row.at(start).store((values if shift is None else values - shift) * factor)
 
 
-def _tiling(threads: int, rows: int, length: int) -> dict[str, int]:
-    pitch = rounded_up(max(length, 1), 16)
-    batch = max(1, _BATCH_ELEMENTS // pitch)
-    each = rounded_up(max(1, TASK_ELEMENTS // pitch), batch)
+def _tiling(threads: Number, rows: Number, length: Number) -> Tiling:
+    pitch = rounded_up(larger(length, 1), 16)
+    batch = larger(1, _BATCH_ELEMENTS // pitch)
+    each = rounded_up(larger(1, TASK_ELEMENTS // pitch), batch)
     return {
         "tasks": blocks(rows, each) * (length > 0),
         "scratch": 4 * batch * pitch,

@@ -13,8 +13,9 @@ from onnx_lower.native.llvm import instructions
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.instructions import Own, memory_type
 from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.runtime.code import Number, larger, smaller
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Call, Schedule, blocks
+from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Call, Schedule, Tiling, blocks
 from onnx_lower.native.schedule.lazy import Lazy, combined
 from onnx_lower.native.schedule.rows import row_function
 
@@ -22,6 +23,7 @@ _PIECE = 2048  # elements from the prologue at a time
 _RESULTS = 256  # to the epilogue at a time
 _COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
+    "prod": operator.mul,
     "max": instructions.maximum,
     "min": instructions.minimum,
 }
@@ -72,13 +74,18 @@ def _total_type(kind: str, dtype: DType) -> DType:
 
 
 def _identity(f: KernelCode, kind: str, dtype: DType) -> Value:
-    value = 0 if kind == "sum" else dtypes.extremes(dtype)[kind == "min"]
+    lowest, highest = dtypes.extremes(dtype)
+    value = {"sum": 0, "prod": 1, "max": lowest, "min": highest}[kind]
     return f.constant(value, memory_type(_total_type(kind, dtype)))
 
 
-def _along_tiling(threads: int, results: int, rows: int, length: int) -> dict[str, int]:
-    each = min(max(1, 2 * TASK_ELEMENTS // max(rows * length, 1)), _RESULTS)
-    return {"tasks": blocks(results, each), "each": each, "batch": max(1, _PIECE // max(length, 1))}
+def _along_tiling(threads: Number, results: Number, rows: Number, length: Number) -> Tiling:
+    each = smaller(larger(1, 2 * TASK_ELEMENTS // larger(rows * length, 1)), _RESULTS)
+    return {
+        "tasks": blocks(results, each),
+        "each": each,
+        "batch": larger(1, _PIECE // larger(length, 1)),
+    }
 
 
 @task
@@ -103,7 +110,7 @@ def _reduce_along(f: KernelCode, kind: str, dtype: DType) -> None:
     f.run("epilogue", 0, 1, first, count, results, 0)
 
 
-def _across_tiling(threads: int, outer: int, columns: int) -> dict[str, int]:
+def _across_tiling(threads: Number, outer: Number, columns: Number) -> Tiling:
     return {"tasks": outer * blocks(columns, _RESULTS), "across": blocks(columns, _RESULTS)}
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from onnx_lower.dialects.dtypes import F32, Array, DType
 from onnx_lower.dialects.sizes import Size, ceil_div, same
-from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, kernel
 from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.runtime.memory import LINE, aligned_empty
+from onnx_lower.native.runtime.memory import aligned_empty
+from onnx_lower.native.runtime.state import LINE
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Buffer, Pointer, Schedule, blocks
 from onnx_lower.native.schedule.lazy import Lazy
@@ -36,18 +37,17 @@ class Tile(NamedTuple):
 def tile_for(target: Target, columns: Size, terms: Size = 0, element: str = "float") -> Tile:
     """The widest shape that wastes the fewest lanes."""
     heights = {4: 6, 3: 8, 2: 12, 1: 12} if target.registers == 32 else {2: 6, 1: 8}
-    if element != "float" and not target.has("avx512vnni"):  # the dot product needs spare registers
+    lanes = target.vector_bytes // BYTES[element]
+    if element == "i32" and not target.has("avx512vnni"):  # the dot product needs spare registers
         heights = {2: 6 if target.registers == 32 else 4, 1: 6}
     vectors = max(heights)
     if isinstance(columns, int):
-        needed = blocks(columns, target.lanes)
+        needed = blocks(columns, lanes)
         slowdown = {1: 1.4, 2: 1.06, 3: 1.02}
         vectors = min(
             heights, key=lambda count: blocks(needed, count) * count * slowdown.get(count, 1)
         )
-    return Tile(
-        heights[vectors], vectors, target.lanes, element, (terms <= 4 * _SHORT_SUM) is not True
-    )
+    return Tile(heights[vectors], vectors, lanes, element, (terms <= 4 * _SHORT_SUM) is not True)
 
 
 def _dot_bytes(total: Value, a: Value, b: Value) -> Value:
@@ -75,22 +75,25 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
     zero = f.constant(0, element, lanes)
     sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
     places = [
-        (total, out.at(out_stride * index + at * lanes))
+        (total, out.at(out_stride * index + at * lanes, element))
         for index, totals in enumerate(sums)
         for at, total in enumerate(totals)
     ]
 
     def add_terms(tap: Value, start: Value | int, end: Value) -> None:
         rows = [pointers.at(tap * tile.rows + row, "ptr").load("ptr") for row in range(height)]
-        weights, ahead = panel.at(tap * depth * tile.width), upcoming.at(tap * depth * LINE, "i8")
+        weights, ahead = (
+            panel.at(tap * depth * tile.width, element),
+            upcoming.at(tap * depth * LINE, "i8"),
+        )
         with f.loop(start, end) as k:
             ahead.at(k * LINE, "i8").prefetch()
             right = [
-                weights.at(k * tile.width + at * lanes).load(element, lanes)
+                weights.at(k * tile.width + at * lanes, element).load(element, lanes)
                 for at in range(tile.vectors)
             ]
             for row, totals in zip(rows, sums):
-                left = row.at(k).load(element).splat(lanes)
+                left = row.at(k, element).load(element).splat(lanes)
                 for total, vector in zip(totals, right):
                     total.set(
                         left.times_plus(vector, total.get())
@@ -157,8 +160,10 @@ def multiply_rows(
 
 def upcoming_lines(tile: Tile, panel: Value, depth: Value, turn: Value) -> Value:
     """The part of the next panel to prefetch during the `turn`th tile of this one."""
-    turns = blocks(4 * tile.width, LINE)
-    return panel.at((turn < turns).select(depth * (4 * tile.width) + turn * depth * LINE, 0), "i8")
+    width = tile.width * BYTES[tile.element]
+    return panel.at(
+        (turn < blocks(width, LINE)).select(depth * width + turn * depth * LINE, 0), "i8"
+    )
 
 
 def packed(matrices: Array, width: int, dtype: DType = F32) -> Array:
@@ -178,11 +183,11 @@ def constant_pointer(array: Array) -> Pointer:
     return Pointer(Buffer(array.size, array.dtype, np.ascontiguousarray(array)))
 
 
-def pack(schedule: Schedule, matrices: Lazy, width: int) -> Pointer:
+def pack(schedule: Schedule, matrices: Lazy, width: int, dtype: DType = F32) -> Pointer:
     """As `packed`, at run time. The padding is left as it is, as no result depends on it."""
     *batch, depth, columns = matrices.shape
     rank, whole = len(batch), columns // width
-    result = storing.fresh(F32, (*batch, ceil_div(columns, width), depth, width))
+    result = storing.fresh(dtype, (*batch, ceil_div(columns, width), depth, width))
     for first, count, used in (0, whole, width), (whole, 1, columns - whole * width):
         if not same(count * used, 0):
             part = storing.narrow(schedule, matrices, rank + 1, first * width, count * used)
@@ -192,5 +197,5 @@ def pack(schedule: Schedule, matrices: Lazy, width: int) -> Pointer:
             place = storing.narrow(
                 schedule, storing.narrow(schedule, result, rank, first, count), rank + 2, 0, used
             )
-            storing.store(schedule, storing.converted(part, F32), place)
+            storing.store(schedule, storing.converted(part, dtype), place)
     return storing.pointer(result)

@@ -14,12 +14,14 @@ from onnx_lower.native.kernels.gemm import Taps
 from onnx_lower.native.llvm import instructions
 from onnx_lower.native.llvm.assembly import Value
 from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.runtime.code import Number, larger, smaller
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import (
     TASK_ELEMENTS,
     Call,
     Pointer,
     Schedule,
+    Tiling,
     blocks,
     numbered,
     rounded_up,
@@ -37,11 +39,11 @@ def padding_value(kind: str) -> float:
     return -math.inf if kind == "max" else 0.0
 
 
-def _channel_tiling(threads: int, lines: int, width: int, channels: int) -> dict[str, int]:
-    pitch = rounded_up(max(channels, 1), 16)
-    run = max(1, _TILE // pitch)
+def _channel_tiling(threads: Number, lines: Number, width: Number, channels: Number) -> Tiling:
+    pitch = rounded_up(larger(channels, 1), 16)
+    run = larger(1, _TILE // pitch)
     across = blocks(width, run)
-    each = max(1, TASK_ELEMENTS // 2 // max(min(run, width) * pitch, 1))
+    each = larger(1, TASK_ELEMENTS // 2 // larger(smaller(run, width) * pitch, 1))
     return {
         "tasks": blocks(lines * across, each),
         "scratch": 4 * run * pitch,
@@ -91,12 +93,12 @@ def _channelwise(f: KernelCode, kind: str, kernel: tuple[int, ...], reach: int) 
         with f.loop(0, right - left - (high - low)) as edge:
             column = left + edge + (left + edge >= low).select(high - low, 0)
             moves = [tap(last, column, at) for at in range(kernel[last])]
-            chosen = [
+            picked = [
                 [(inside & ok).select(start.at(by), outside) for ok, by in moves]
                 for inside, start in lines
             ]
             for channel, mask in f.vectors(f["channels"], lanes):
-                starts = [[start.at(channel) for start in row] for row in chosen]
+                starts = [[start.at(channel) for start in row] for row in picked]
                 total = _combined(kind, starts, _weights(f, kind, kernel, channel), mask)
                 tile.at((column - left) * wide + channel).store(total)
         f.run("epilogue", line * width + left, right - left, 0, f["channels"], tile, wide)
@@ -160,9 +162,9 @@ def channelwise(
     return storing.produced(schedule, F32, (batch, *counts, channels), 1, launch)
 
 
-def _plane_tiling(threads: int, lines: int, width: int, padded: int) -> dict[str, int]:
-    wide, buffer = rounded_up(max(width, 1), 16), rounded_up(padded + 16 * MAX_SHUFFLED, 16)
-    each = max(1, _TILE // max(wide, padded))
+def _plane_tiling(threads: Number, lines: Number, width: Number, padded: Number) -> Tiling:
+    wide, buffer = rounded_up(larger(width, 1), 16), rounded_up(padded + 16 * MAX_SHUFFLED, 16)
+    each = larger(1, _TILE // larger(wide, padded))
     return {
         "tasks": blocks(lines, each),
         "scratch": 4 * each * (wide + buffer),

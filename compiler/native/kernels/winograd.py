@@ -27,7 +27,8 @@ from onnx_lower.native.kernels.tiles import (
 from onnx_lower.native.kernels.winograd_guard import Guard, channel_bounds
 from onnx_lower.native.llvm.assembly import Value
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.schedule.commands import Call, Schedule, blocks, numbered, rounded_up
+from onnx_lower.native.runtime.code import Number, larger, smaller
+from onnx_lower.native.schedule.commands import Call, Schedule, Tiling, blocks, numbered, rounded_up
 from onnx_lower.native.schedule.exactness import Scrutiny
 
 _OUTPUTS = 4
@@ -100,11 +101,11 @@ def _transform(
 
 
 def _tiling(
-    threads: int, tiles: int, points: int, depth: int, wide: int, height: int
-) -> dict[str, int]:
-    fitting = max(_SCRATCH_BYTES // (4 * points * (depth + wide)) // height, 2) * height
-    count = rounded_up(blocks(tiles, min(fitting, _MAX_TILES)), threads)
-    each = max(rounded_up(blocks(tiles, max(count, 1)), height), height)
+    threads: Number, tiles: Number, points: Number, depth: Number, wide: Number, height: Number
+) -> Tiling:
+    fitting = larger(_SCRATCH_BYTES // (4 * points * (depth + wide)) // height, 2) * height
+    count = rounded_up(blocks(tiles, smaller(fitting, _MAX_TILES)), threads)
+    each = larger(rounded_up(blocks(tiles, larger(count, 1)), height), height)
     # The extra line keeps the planes from falling into the same cache sets.
     plane, out_plane = each * depth + 16, each * wide + 16
     floats = points * (plane + out_plane) + (_OUTPUTS**2 + height) * wide

@@ -6,12 +6,14 @@ live on the stack until SROA makes registers of them.
 
 from __future__ import annotations
 
+import hashlib
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Operand: TypeAlias = "Value | int | float"
+_Case = TypeVar("_Case", bound=int)
 BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8, "ptr": 8}
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -122,6 +124,14 @@ class Value:
     def any(self) -> Value:
         return self.bits(f"i{self.lanes}", 0).ne(0)
 
+    def by_lanes(self, function: str, *others: Value) -> Value:
+        """Calls a function of the C library on each lane."""
+        result = Value(self.f, self.element, self.lanes, "poison")
+        for at in range(self.lanes):
+            y = self.f.call(function, [x.lane(at) for x in (self, *others)], self.element)
+            result = self.f.emit(self.element, self.lanes, f"insertelement {result}, {y}, i32 {at}")
+        return result
+
     def splat(self, lanes: int) -> Value:
         first = self.f.emit(
             self.element, 1, f"insertelement <1 x {self.element}> poison, {self}, i32 0"
@@ -170,6 +180,12 @@ class Value:
         ]
         return self.f.call(name, args, element, lanes)
 
+    def atomic(self, operation: str, operand: Operand) -> Value:
+        """Changes a word, and gives what it was."""
+        return self.f.emit(
+            "i64", 0, f"atomicrmw {operation} {self}, {self.f.size(operand)} acq_rel"
+        )
+
     def prefetch(self) -> None:
         """Into the second-level cache. Any address will do."""
         self.f.call("llvm.prefetch.p0", [self, *(self.f.constant(n, "i32") for n in (0, 2, 1))])
@@ -205,9 +221,10 @@ def joined(parts: Sequence[Value]) -> Value:
 
 
 class Code:
-    """The body of one function, which returns nothing."""
+    """The body of one function."""
 
-    def __init__(self, *parameters: str) -> None:
+    def __init__(self, *parameters: str, result: str = "void") -> None:
+        self.result, self.null = result, Value(self, "ptr", 0, "null")
         self.parameters = [
             Value(self, kind, 0, f"%p{index}") for index, kind in enumerate(parameters)
         ]
@@ -266,6 +283,35 @@ class Code:
         self.line(text)
         return result
 
+    def call_variadic(self, callee: str, fixed: Sequence[Value], others: Sequence[Value]) -> Value:
+        """For a C function that gives an int."""
+        kinds = ", ".join([*(value.type for value in fixed), "..."])
+        self.declarations.add(f"declare i32 @{callee}({kinds})")
+        arguments = ", ".join(map(str, (*fixed, *others)))
+        return self.emit("i32", 0, f"call i32 ({kinds}) @{callee}({arguments})")
+
+    def string(self, text: str) -> Value:
+        data = text.encode(errors="backslashreplace") + b"\0"
+        name = f"@text.{hashlib.blake2b(data, digest_size=8).hexdigest()}"
+        self.declarations.add(f"{name} = private constant {byte_array(data)}")
+        return Value(self, "ptr", 0, name)
+
+    def give(self, value: Operand) -> None:
+        """Returns."""
+        given = value if isinstance(value, Value) else self.constant(value, self.result)
+        self.line(f"ret {given}\n{self.fresh()}:")
+
+    def cases(self, number: Value, choices: Iterable[_Case]) -> Iterator[_Case]:
+        """Runs its loop's body for each choice, to write what is done where `number` is that."""
+        labels, after = {choice: self.fresh() for choice in choices}, self.fresh()
+        table = " ".join(f"{number.like(int(n))}, label %{label}" for n, label in labels.items())
+        self.line(f"switch {number}, label %{after} [{table}]")
+        for choice, label in labels.items():
+            self.line(f"{label}:")
+            yield choice
+            self.line(f"br label %{after}")
+        self.line(f"{after}:")
+
     def first_lanes(self, count: Value, lanes: int) -> Value:
         """A mask of the first `count` lanes, for any count."""
         narrow = count.max(0).min(lanes).cast("trunc", "i16" if lanes > 16 else "i32")
@@ -312,6 +358,16 @@ class Code:
             index = outer
         return [index, *reversed(coordinates)]
 
-    def text(self, name: str) -> str:
-        head = f"define void @{name}({', '.join(map(str, self.parameters))}) #0 {{"
-        return "\n".join([head, *self.entry, *self.lines, "ret void\n}"])
+    def text(self, name: str, attributes: str = "", is_private: bool = False) -> str:
+        parameters = ", ".join(map(str, self.parameters))
+        head = (
+            f"define {'internal ' * is_private}{self.result} @{name}({parameters}) {attributes} {{"
+        )
+        end = "ret void" if self.result == "void" else "unreachable"
+        return "\n".join([head, *self.entry, *self.lines, end, "}"])
+
+
+def byte_array(data: bytes) -> str:
+    """A constant, with its type."""
+    escaped = "\\" * bool(data) + data.hex("\\")
+    return f'[{len(data)} x i8] c"{escaped}"'

@@ -1,7 +1,7 @@
 """What each elementwise torch op is in vector code, and how elements sit in memory.
 
-In registers a bool is one bit, and float16 and bfloat16 are float32 that is rounded after each op.
-Types that nothing computes on are carried as integers.
+In registers a bool is one bit. A narrow type is its working type, and is rounded after each op.
+Values that are only moved are carried as integers.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BF16, BOOL, F16, F32, F64, DType
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
-from onnx_lower.native.llvm import vector_math
+from onnx_lower.native.llvm import narrow_types, vector_math
 from onnx_lower.native.llvm.assembly import BYTES, Value
-from onnx_lower.native.llvm.target import Target
+from onnx_lower.native.llvm.kernel import FunctionCode
 
 
 class Own(Enum):
@@ -40,32 +40,48 @@ def is_movable(dtype: DType) -> bool:
     return dtype != dtypes.STRING and dtype.itemsize <= 8
 
 
-def is_computable(dtype: DType, target: Target) -> bool:
-    if dtypes.is_float(dtype):
-        return dtype in (F32, F64, BF16) or (dtype == F16 and target.converts_halves)
-    return dtype.kind in "biu" and dtypes.bits(dtype) >= 8
+def is_computable(dtype: DType) -> bool:
+    return dtypes.kind(dtype) in "biuf"
+
+
+def is_narrow(dtype: DType) -> bool:
+    return bool(dtypes.working(dtype) != dtype)
 
 
 def memory_type(dtype: DType) -> str:
     return "float" if dtype == F32 else "double" if dtype == F64 else f"i{8 * dtype.itemsize}"
 
 
+def _converts_halves(x: Value) -> bool:
+    assert isinstance(x.f, FunctionCode)
+    return x.f.target.converts_halves
+
+
 def from_memory(raw: Value, dtype: DType) -> Value:
-    if dtype == F16:
+    if dtype == F16 and _converts_halves(raw):
         return raw.bits("half").cast("fpext", "float")
     if dtype == BF16:
         return (raw.cast("zext", "i32") << 16).bits("float")
-    return raw.ne(0) if dtype == BOOL else raw
+    if not is_narrow(dtype):
+        return raw.ne(0) if dtype == BOOL else raw
+    if dtypes.is_float(dtype):
+        return narrow_types.decoded(raw, dtype)
+    spare = 8 - dtypes.bits(dtype)
+    return (raw << spare).binary("ashr" if dtypes.kind(dtype) == "i" else "lshr", spare)
 
 
 def to_memory(value: Value, dtype: DType) -> Value:
-    if dtype == F16:
+    if dtype == F16 and _converts_halves(value):
         return value.cast("fptrunc", "half").bits("i16")
     if dtype == BF16:
         bits = value.bits("i32")
         nearest_even = bits + 0x7FFF + ((bits >> 16) & 1)
         return (value.ne(value).select(bits | 0x400000, nearest_even) >> 16).cast("trunc", "i16")
-    return value.cast("zext", "i8") if dtype == BOOL else value
+    if not is_narrow(dtype):
+        return value.cast("zext", "i8") if dtype == BOOL else value
+    if dtypes.is_float(dtype):
+        return narrow_types.encoded(value, dtype)
+    return value & (1 << dtypes.bits(dtype)) - 1
 
 
 def convert(x: Value, source: DType, target: DType) -> Value:
@@ -107,11 +123,35 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(name)
 
 
+def _divided(instruction: str, a: Value, b: Value) -> Value:
+    """A divisor of 0 has been ruled out, but for lanes that are not used. One of -1 could trap."""
+    negates = b.eq(-1) if instruction[0] == "s" else b.ne(b)
+    y = a.binary(instruction, (b.eq(0) | negates).select(1, b))
+    return negates.select(-y, y)
+
+
+def _floored_remainder(a: Value, b: Value) -> Value:
+    rest = _truncated_remainder(a, b)
+    y = (rest.ne(0) & ((rest < 0) ^ (b < 0))).select(rest + b, rest)
+    return rest.eq(0).select(y.intrinsic("copysign", b), y) if a.is_float else y
+
+
+def _truncated_remainder(a: Value, b: Value) -> Value:
+    return _from_library("fmod", a, b) if a.is_float else _divided("srem", a, b)
+
+
+def _from_library(name: str, x: Value, *others: Value) -> Value:
+    return x.by_lanes(name + "f" * (x.element == "float"), *others)
+
+
 _ANY_TYPE: dict[Opcode, Callable[..., Value]] = {
     aten.add: operator.add,
     aten.sub: operator.sub,
     aten.mul: operator.mul,
     aten.div: operator.truediv,
+    aten.truncating_div: partial(_divided, "sdiv"),
+    aten.fmod: _truncated_remainder,
+    aten.remainder: _floored_remainder,
     aten.neg: operator.neg,
     aten.abs: lambda x: x.intrinsic("fabs") if x.is_float else x.max(-x),
     aten.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x))),
@@ -142,6 +182,8 @@ _UNSIGNED: dict[Opcode, Callable[..., Value]] = {
     aten.sign: lambda x: x.intrinsic("umin", 1),
     aten.maximum: partial(maximum, unsigned=True),
     aten.minimum: partial(minimum, unsigned=True),
+    aten.truncating_div: partial(_divided, "udiv"),
+    **dict.fromkeys([aten.fmod, aten.remainder], partial(_divided, "urem")),
     aten.lt: Value.below,
     aten.le: lambda a, b: ~b.below(a),
     aten.bitwise_right_shift: partial(_shifted, "lshr"),
@@ -159,10 +201,18 @@ _FLOAT32: dict[Opcode, Callable[..., Value]] = {
     aten.gelu: partial(vector_math.gelu, approximate="none"),
     Own.GELU_TANH: partial(vector_math.gelu, approximate="tanh"),
 }
+_LIBRARY_FUNCTIONS = (
+    "exp expm1 log log1p pow erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+)
+_ANY_FLOAT: dict[Opcode, Callable[..., Value]] = {
+    getattr(aten, name): partial(_from_library, name) for name in _LIBRARY_FUNCTIONS.split()
+}
 
 
 def instruction(op: Opcode, dtype: DType) -> Callable[..., Value] | None:
     """For operands of a computable type."""
     if dtypes.kind(dtype) == "u" and op in _UNSIGNED:
         return _UNSIGNED[op]
-    return _ANY_TYPE.get(op) or (_FLOAT32.get(op) if dtypes.working(dtype) == F32 else None)
+    if dtypes.working(dtype) == F32 and op in _FLOAT32:
+        return _FLOAT32[op]
+    return _ANY_TYPE.get(op) or (_ANY_FLOAT.get(op) if dtypes.is_float(dtype) else None)

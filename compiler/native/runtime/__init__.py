@@ -1,1 +1,1 @@
-"""What runs a schedule: its table of commands, its memory and its threads."""
+"""What runs the kernels: host code, the machine that runs that, its memory and its threads."""

@@ -1,17 +1,16 @@
-"""Where buffers go: offsets in one arena, and results whose memory is used again once dropped."""
+"""NumPy's side of memory: aligned constants, and results whose memory is used again."""
 
 from __future__ import annotations
 
-import bisect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx_lower.dialects.dtypes import Array, DType
 from onnx_lower.interpreter.ownership import Lease
+from onnx_lower.native.runtime.state import LINE
 
-LINE = 64
 RECYCLED_FROM = 1 << 17  # bytes; the allocator gives anything larger back to the system
 
 
@@ -20,32 +19,6 @@ def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     spare = np.empty(size + LINE, np.uint8)
     start = -spare.ctypes.data % LINE
     return spare[start : start + size].view(dtype).reshape(shape)
-
-
-def arena_offsets(
-    sizes: Sequence[int], lifetimes: Iterable[tuple[Sequence[int], Sequence[int]]], start: int
-) -> tuple[list[int], int]:
-    """Each command names the buffers that it starts and ends. Gives the offsets and the total.
-
-    The lowest gap that fits is taken, which keeps the working set small and warm.
-    """
-    offsets, gaps, total = [0] * len(sizes), [(start, 1 << 200)], start
-    padded = [-(-size // LINE) * LINE + LINE for size in sizes]
-    for started, ended in lifetimes:
-        for buffer in started:
-            index = next(at for at, (low, high) in enumerate(gaps) if high - low >= padded[buffer])
-            low, high = gaps[index]
-            offsets[buffer], total = low, max(total, low + padded[buffer])
-            gaps[index : index + 1] = [(low + padded[buffer], high)] * (high - low > padded[buffer])
-        for buffer in ended:
-            low, high = offsets[buffer], offsets[buffer] + padded[buffer]
-            first = last = bisect.bisect(gaps, (low, high))
-            if first and gaps[first - 1][1] == low:
-                first, low = first - 1, gaps[first - 1][0]
-            if last < len(gaps) and gaps[last][0] == high:
-                last, high = last + 1, gaps[last][1]
-            gaps[first:last] = [(low, high)]
-    return offsets, total
 
 
 class Recycler:

@@ -1,235 +1,172 @@
-"""Runs a table of commands on a pool of threads, without the GIL.
+"""A pool of POSIX threads, in generated code.
 
 Each thread takes tasks from its own share of a command, then from the others' shares. The caller
-never waits for a worker that has not started, so a busy or sleeping worker costs nothing. Python
-never holds the pool, so no exception can leave it taken.
+never waits for a worker that has not started, so a busy or sleeping worker costs nothing.
 """
 
 from __future__ import annotations
 
-import ctypes
-import os
-import sys
-import threading
-import time
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
-from queue import SimpleQueue
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-import numpy as np
+from onnx_lower.native.llvm.assembly import Operand, Value, Variable
+from onnx_lower.native.llvm.kernel import FunctionCode, routine
+from onnx_lower.native.runtime.heap import aligned_memory
+from onnx_lower.native.runtime.state import set_word, word
 
-from onnx_lower.dialects.dtypes import Array
-from onnx_lower.native.llvm.assembly import Value, Variable
-from onnx_lower.native.llvm.jit import compile_kernels
-from onnx_lower.native.llvm.kernel import (
-    ARENA,
-    FAULT_SITE,
-    FIRST_ARRAY,
-    KernelCode,
-    kernel,
-)
-from onnx_lower.native.llvm.target import Target
-
-# A command is these words; the last says where its kernel's table starts.
-COMMAND = KERNEL, TASKS, SCRATCH_BYTES, TABLE = range(4)
-# The pool is cache lines: the job, the count of finished tasks, then each thread's share.
-_LINE = 16
-_JOB_KERNEL, _JOB_TABLE, _JOB_BASES, _JOB_SCRATCH_BYTES, _THREADS, _TAKEN = range(6)
-_DONE, _SHARES = _LINE, 2 * _LINE
+# The pool is runs of words that share no cache line. Each thread has one, for its share.
+_RUN = 16
+_KERNEL, _TABLE, _FAULT, _SCRATCH, _SCRATCH_PITCH, THREAD_COUNT, _TAKEN, _STARTED = range(8)
+_DONE, _SLEEPERS, _STOP, _MUTEX, _CONDITION, _SHARES = range(_RUN, 7 * _RUN, _RUN)
+_NUMBERED = _SLEEPERS + 1  # how many workers have taken a number
+_HANDLE, _IS_RUNNING = 1, 2  # after a thread's share
 _PAUSES_PER_YIELD, _IDLE_PAUSES = 1 << 7, 1 << 15  # a worker sleeps after about a millisecond
-_WAVE = 512  # tasks for each thread, between two looks at the clock
-_SIGNAL_INTERVAL = 50_000_000  # nanoseconds
-_DATA_FIELD = object.__basicsize__  # in NumPy's array struct, whose layout is part of its ABI
 
 
-def _word(base: Value, index: Any, kind: str = "i64") -> Value:
-    return base.at(index, "i64").load(kind)
+def _read(pool: Value, index: Operand) -> Value:
+    return pool.f.emit("i64", 0, f"load atomic i64, {pool.at(index, 'i64')} acquire, align 8")
 
 
-def _atomic(f: KernelCode, text: str) -> Value:
-    return f.emit("i64", 0, text)
+def _publish(pool: Value, index: Operand, value: Operand) -> None:
+    pool.f.line(f"store atomic {pool.f.size(value)}, {pool.at(index, 'i64')} release, align 8")
 
 
-def _read(f: KernelCode, address: Value) -> Value:
-    return _atomic(f, f"load atomic i64, {address} acquire, align 8")
+def _posix(pool: Value, name: str, *objects: int) -> None:
+    pool.f.call(f"pthread_{name}", [pool.at(index, "i64") for index in objects], "i32")
 
 
-def _call_address(
-    f: KernelCode, function: Any, args: Sequence[Value] = (), result: str = "void"
-) -> Value:
-    """Calls a function of this process, given as ctypes found it."""
-    address = ctypes.cast(function, ctypes.c_void_p).value
-    return f.call(f.size(address or 0).cast("inttoptr", "ptr"), args, result)
+@contextmanager
+def _locked(pool: Value) -> Iterator[None]:
+    _posix(pool, "mutex_lock", _MUTEX)
+    yield
+    _posix(pool, "mutex_unlock", _MUTEX)
 
 
-def _nanoseconds(f: KernelCode) -> Value:
-    if sys.platform == "win32":
-        return _call_address(f, ctypes.windll.kernel32.GetTickCount64, (), "i64") * 1_000_000
-    else:
-        clock, now = f.constant(time.CLOCK_MONOTONIC, "i32"), f.stack("i64", 2)
-        _call_address(f, ctypes.CDLL(None).clock_gettime, [clock, now])
-        return _word(now, 0) * 1_000_000_000 + _word(now, 1)
-
-
-def _relax(f: KernelCode, waited: Value) -> None:
+def _relax(f: FunctionCode, waited: Value) -> None:
     """Spins politely. Yielding lets a thread that shares this core get on with its task."""
     if f.target.is_x86:
         f.call("llvm.x86.sse2.pause", [])
     elif f.target.is_arm:
         f.call("llvm.aarch64.isb", [f.constant(15, "i32")])
     with f.when((waited & (_PAUSES_PER_YIELD - 1)).eq(_PAUSES_PER_YIELD - 1)):
-        if sys.platform == "win32":
-            _call_address(f, ctypes.windll.kernel32.SwitchToThread)
-        else:
-            _call_address(f, ctypes.CDLL(None).sched_yield)
+        f.call("sched_yield", [], "i32")
 
 
-def _work(f: KernelCode, pool: Value, thread: Value) -> Value:
+@routine("ptr", "i64", result="i64")
+def _work(f: FunctionCode) -> None:
     """Runs tasks until none is left, and gives their number.
 
     A share is one word: its end above its next task. The job is read only after a task is
     claimed, as the job cannot change while that task is unfinished.
     """
-    finished, threads = Variable(f.size(0)), _word(pool, _THREADS)
+    pool, thread = f.parameters
+    finished, threads = Variable(f.size(0)), word(pool, THREAD_COUNT)
     with f.loop(thread, thread + threads) as turn:
-        share = pool.at((turn < threads).select(turn, turn - threads) * _LINE + _SHARES, "i64")
+        share = (turn < threads).select(turn, turn - threads) * _RUN + _SHARES
 
-        def has_task(word: Value) -> Value:
-            return (word & 0xFFFFFFFF) < (word >> 32)
+        def has_task(bits: Value) -> Value:
+            return (bits & 0xFFFFFFFF) < (bits >> 32)
 
-        with f.while_(lambda: has_task(_read(f, share))):
-            claimed = _atomic(f, f"atomicrmw add {share}, i64 1 acq_rel")
+        with f.while_(lambda: has_task(_read(pool, share))):
+            claimed = pool.at(share, "i64").atomic("add", 1)
             with f.when(has_task(claimed)):
-                bases = _word(pool, _JOB_BASES, "ptr")
-                scratch = _word(bases, ARENA, "ptr").at(
-                    thread * _word(pool, _JOB_SCRATCH_BYTES), "i8"
-                )
-                args = [_word(pool, _JOB_TABLE, "ptr"), bases, claimed & 0xFFFFFFFF, scratch]
-                f.call(_word(pool, _JOB_KERNEL, "ptr"), args)
+                scratch = word(pool, _SCRATCH, "ptr").at(thread * word(pool, _SCRATCH_PITCH), "i8")
+                args = [word(pool, _TABLE, "ptr"), word(pool, _FAULT, "ptr"), claimed & 0xFFFFFFFF]
+                f.call(word(pool, _KERNEL, "ptr"), [*args, scratch])
                 finished.set(finished.get() + 1)
     with f.when(finished.get() > 0):
-        _atomic(f, f"atomicrmw add {pool.at(_DONE, 'i64')}, {finished.get()} acq_rel")
-    return finished.get()
+        pool.at(_DONE, "i64").atomic("add", finished.get())
+    f.give(finished.get())
 
 
-@kernel("i64")
-def _worker(f: KernelCode) -> None:
-    pool, _, thread = f.parameters
-    waited = Variable(f.size(0))
-    with f.while_(lambda: waited.get() < _IDLE_PAUSES):
-        waited.set((_work(f, pool, thread) > 0).select(0, waited.get() + 1))
+@routine("ptr", result="ptr")
+def _worker(f: FunctionCode) -> None:
+    (pool,) = f.parameters
+    thread, waited = pool.at(_NUMBERED, "i64").atomic("add", 1) + 1, Variable(f.size(0))
+    with f.while_(lambda: _read(pool, _STOP).eq(0)):
+        waited.set((f.use(_work(f.target), pool, thread) > 0).select(0, waited.get() + 1))
         _relax(f, waited.get())
+        with f.when(waited.get() > _IDLE_PAUSES), _locked(pool):
+            waited.set(0)
+            with f.when(_read(pool, _STOP).eq(0)):
+                _publish(pool, _SLEEPERS, 1)
+                _posix(pool, "cond_wait", _CONDITION, _MUTEX)
+    f.give(f.null)
 
 
-def _share_out(f: KernelCode, pool: Value, job: list[Value], first: Value, tasks: Value) -> None:
-    for index, word in enumerate(job):
-        pool.at(index, "i64").store(word)
-    pool.at(_DONE, "i64").store(f.size(0))
-    threads = _word(pool, _THREADS)
+def _wake(pool: Value) -> None:
+    with _locked(pool):
+        _publish(pool, _SLEEPERS, 0)
+        _posix(pool, "cond_broadcast", _CONDITION)
+
+
+def _start_workers(f: FunctionCode, pool: Value) -> None:
+    """The others take the tasks of a thread that cannot be started."""
+    set_word(pool, _STARTED, 1)
+    with f.loop(1, word(pool, THREAD_COUNT)) as thread:
+        own = pool.at(thread * _RUN + _SHARES, "i64")
+        args = [own.at(_HANDLE, "i64"), f.null, f.address_of(_worker(f.target)), pool]
+        failure = f.call("pthread_create", args, "i32")
+        set_word(own, _IS_RUNNING, failure.eq(0).cast("zext", "i64"))
+
+
+def share_out(
+    f: FunctionCode, pool: Value, job: Sequence[Value], first: Value, tasks: Value
+) -> None:
+    """`job` is the kernel, its table, its fault words, its scratch memory and that one's pitch."""
+    for index, value in enumerate(job):
+        set_word(pool, index, value)
+    set_word(pool, _DONE, 0)
+    threads = word(pool, THREAD_COUNT)
     with f.loop(0, threads) as thread:
         start, end = (first + turn * tasks // threads for turn in (thread, thread + 1))
-        share = end << 32 | start
-        f.line(f"store atomic {share}, {pool.at(thread * _LINE + _SHARES, 'i64')} release, align 8")
-    _work(f, pool, f.size(0))
+        _publish(pool, thread * _RUN + _SHARES, end << 32 | start)
+    with f.when(word(pool, _STARTED).eq(0)):
+        _start_workers(f, pool)
+    with f.when(_read(pool, _SLEEPERS).ne(0)):
+        _wake(pool)
+    f.use(_work(f.target), pool, 0)
     waited = Variable(f.size(0))
-    with f.while_(lambda: _read(f, pool.at(_DONE, "i64")) < tasks):
+    with f.while_(lambda: _read(pool, _DONE) < tasks):
         _relax(f, waited.get())
         waited.set(waited.get() + 1)
 
 
-class _Interruption:
-    """Lets go of the GIL, but takes it now and then so that Python can handle signals."""
-
-    def __init__(self, f: KernelCode, heeds_signals: Value) -> None:
-        self.f, self.heeds_signals = f, heeds_signals
-        self.thread_state = _call_address(f, ctypes.pythonapi.PyEval_SaveThread, (), "ptr")
-        self.deadline, self.raised = Variable(f.size(0)), Variable(f.size(0))
-
-    def poll(self) -> None:
-        f, python = self.f, ctypes.pythonapi
-        with f.when(self.heeds_signals), f.when((now := _nanoseconds(f)) > self.deadline.get()):
-            with f.when(self.deadline.get().ne(0)):
-                self.finish()
-                raised = _call_address(f, python.PyErr_CheckSignals, (), "i32")
-                self.raised.set(raised.cast("sext", "i64"))
-                _call_address(f, python.PyEval_SaveThread, (), "ptr")
-            self.deadline.set(now + _SIGNAL_INTERVAL)
-
-    def finish(self) -> None:
-        _call_address(self.f, ctypes.pythonapi.PyEval_RestoreThread, [self.thread_state])
+@contextmanager
+def borrowed(pool: Value) -> Iterator[Value]:
+    """Whether the workers are this caller's. A second caller at the same time works alone."""
+    f = pool.f
+    is_ours = Variable(f.constant(0, "i1"))
+    with f.when(word(pool, THREAD_COUNT) > 1):
+        is_ours.set(pool.at(_TAKEN, "i64").atomic("xchg", 1).eq(0))
+    yield is_ours.get()
+    with f.when(is_ours.get()):
+        _publish(pool, _TAKEN, 0)
 
 
-@kernel("ptr", "i64")
-def _runner(f: KernelCode) -> None:
-    """The table starts with the range of commands to run and the number of arrays."""
-    table, bases, pool, heeds_signals = f.parameters
-    with f.loop(FIRST_ARRAY, _word(table, 2) + FIRST_ARRAY) as index:  # arrays come as objects
-        bases.at(index, "ptr").store(_word(bases, index, "ptr").at(_DATA_FIELD, "i8").load("ptr"))
-    interruption, shares = _Interruption(f, heeds_signals.ne(0)), Variable(f.constant(0, "i1"))
-    taken, wave = pool.at(_TAKEN, "i64"), _word(pool, _THREADS) * _WAVE
-    with f.when(_word(pool, _THREADS) > 1):
-        shares.set(_atomic(f, f"atomicrmw xchg {taken}, i64 1 acquire").eq(0))
-    with f.loop(_word(table, 0), _word(table, 1), len(COMMAND)) as start:
-        command = table.at(start, "i64")
-        code, own = _word(command, KERNEL, "ptr"), table.at(_word(command, TABLE), "i64")
-        with (
-            f.loop(0, _word(command, TASKS), wave) as first,
-            f.when((_word(bases, FAULT_SITE) | interruption.raised.get()).eq(0)),
-        ):
-            tasks = (_word(command, TASKS) - first).min(wave)
-            together = shares.get() & (tasks > 1)
-            with f.when(~together), f.loop(first, first + tasks) as number:
-                f.call(code, [own, bases, number, _word(bases, ARENA, "ptr")])
-            with f.when(together):
-                job = [code, own, bases, _word(command, SCRATCH_BYTES)]
-                _share_out(f, pool, job, first, tasks)
-            interruption.poll()
-    with f.when(shares.get()):
-        f.line(f"store atomic i64 0, {taken} release, align 8")
-    interruption.finish()
+@routine("i64", result="ptr")
+def open_pool(f: FunctionCode) -> None:
+    """Its threads start when a run first needs them. Gives null if there is no memory."""
+    (threads,) = f.parameters
+    size = (threads * _RUN + _SHARES) * 8
+    pool = f.use(aligned_memory(f.target), size)
+    with f.when(pool.ne(f.null)):
+        f.call("memset", [pool, f.constant(0, "i32"), size], "ptr")
+        set_word(pool, THREAD_COUNT, threads)
+        f.call("pthread_mutex_init", [pool.at(_MUTEX, "i64"), f.null], "i32")
+        f.call("pthread_cond_init", [pool.at(_CONDITION, "i64"), f.null], "i32")
+    f.give(pool)
 
 
-class Pool:
-    """Threads start when a run first needs them. A second caller at the same time works alone."""
-
-    def __init__(self, target: Target, threads: int) -> None:
-        self.threads = threads
-        runner, worker = kernels = _runner(target), _worker(target)
-        compile_kernels(kernels, target)
-        self._kernels = kernels
-        runner.engine.detach()  # never freed: a worker may still be in this code as Python exits
-        pointer, word = ctypes.c_void_p, ctypes.c_int64
-        # Called with the GIL, so that ctypes raises whatever a signal's handler raised.
-        self._run = ctypes.PYFUNCTYPE(None, pointer, pointer, pointer, word)(runner.address)
-        self._work = ctypes.CFUNCTYPE(None, pointer, pointer, word)(worker.address)
-        self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        spare = np.zeros(_SHARES + (self.threads + 1) * _LINE, np.int64)
-        self._state = spare[-spare.ctypes.data // 8 % _LINE :]
-        self._state[_THREADS] = self.threads
-        self._address, self._main_thread = self._state.ctypes.data, threading.main_thread().ident
-        self._unstarted = list(range(1, self.threads))
-        self._calls: SimpleQueue[None] = SimpleQueue()
-
-    def _serve(self, thread: int, state: Array, calls: SimpleQueue[None]) -> None:
-        while True:
-            calls.get()
-            self._work(state.ctypes.data, None, thread)
-
-    def run(self, table: int, bases: Any, parallel: bool) -> None:
-        if parallel:
-            with suppress(IndexError):  # another caller has started the last one
-                while self._unstarted:
-                    job = self._unstarted.pop(), self._state, self._calls
-                    threading.Thread(target=self._serve, args=job, daemon=True).start()
-            for _ in range(self.threads - 1 - self._calls.qsize()):
-                self._calls.put(None)
-        self._run(table, bases, self._address, threading.get_ident() == self._main_thread)
-
-
-shared_pool = cache(Pool)
+@routine("ptr")
+def close_pool(f: FunctionCode) -> None:
+    (pool,) = f.parameters
+    _publish(pool, _STOP, 1)
+    _wake(pool)
+    with f.loop(1, word(pool, THREAD_COUNT)) as thread:
+        own = pool.at(thread * _RUN + _SHARES, "i64")
+        with f.when(word(own, _IS_RUNNING).ne(0)):
+            f.call("pthread_join", [word(own, _HANDLE), f.null], "i32")
+    _posix(pool, "cond_destroy", _CONDITION)
+    _posix(pool, "mutex_destroy", _MUTEX)
+    f.call("free", [pool])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from onnx_lower.dialects.dtypes import Array, DType
@@ -12,22 +12,22 @@ from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.sizes import Size
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
+from onnx_lower.native.runtime.code import Number
 
 TASK_ELEMENTS = 1 << 13  # about the least work that is worth handing to another thread
+
+# `tasks`, perhaps `scratch` (bytes for each thread), and the kernel's arguments that go with them.
+Tiling: TypeAlias = Mapping[str, Number]
 
 
 @dataclass(eq=False)
 class Buffer:
-    """In the arena, unless it is a constant or an array of the caller's or the plan's."""
+    """The host code gives it memory, unless it is a constant."""
 
     count: Size
     dtype: DType
     constant: Array | None = None
-    external: int | None = None  # its place among the run's arrays
     producer: Producer | None = None  # while it is set, nothing has been written
-
-    def __post_init__(self) -> None:
-        self.address = 0 if self.constant is None else self.constant.ctypes.data
 
 
 class Pointer(NamedTuple):
@@ -35,8 +35,14 @@ class Pointer(NamedTuple):
     offset: Size = 0  # in elements
 
 
+class Subject(NamedTuple):
+    """The node that a kernel names if it finds a fault."""
+
+    origin: Origin | None
+
+
 class Call(NamedTuple):
-    """Arguments are sizes, floats, pointers or calls, under the names that the kernel reads."""
+    """Arguments are sizes, floats, pointers, subjects or calls, under the kernel's names."""
 
     kernel: Kernel
     arguments: Mapping[str, Any]
@@ -56,9 +62,8 @@ class Producer(NamedTuple):
 
 class Command(NamedTuple):
     call: Call
-    # Called with the threads and the actual values of `sizes`. Gives `tasks`, perhaps `scratch`
-    # (bytes for each thread), and any other arguments of the kernel that depend on the sizes.
-    tiling: Callable[..., Mapping[str, int]]
+    # Writes host code, from the number of threads and `sizes`.
+    tiling: Callable[..., Tiling]
     sizes: tuple[Size, ...]
     origin: Origin | None
 
@@ -68,8 +73,6 @@ class Schedule:
     target: Target
     commands: list[Command] = field(default_factory=list)
     origin: Origin | None = None
-    # For each index that a kernel checks: its node, and the size that it must stay under.
-    fault_sites: list[tuple[Origin | None, Size]] = field(default_factory=list)
     packed: WeakKeyDictionary[Buffer, dict[Any, Pointer]] = field(default_factory=WeakKeyDictionary)
 
     def once(self, weights: Any, make: Callable[[], Pointer]) -> Pointer:
@@ -81,7 +84,7 @@ class Schedule:
     def add(
         self,
         kernel: Kernel,
-        tiling: Callable[..., Mapping[str, int]],
+        tiling: Callable[..., Tiling],
         sizes: tuple[Size, ...],
         /,
         **arguments: Any,
@@ -98,9 +101,9 @@ def numbered(**lists: Any) -> dict[str, Any]:
     }
 
 
-def blocks(count: int, size: int) -> int:
-    return -(-count // size)
+def blocks(count: Any, size: Number) -> Any:
+    return (count + (size - 1)) // size
 
 
-def rounded_up(count: Any, multiple: int) -> Any:
-    return (count + multiple - 1) // multiple * multiple
+def rounded_up(count: Any, multiple: Number) -> Any:
+    return blocks(count, multiple) * multiple

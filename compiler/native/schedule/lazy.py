@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from onnx_lower.dialects.dtypes import DType
+from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.sizes import Size, exact_quotient, product, same, select
 from onnx_lower.native.llvm.instructions import Opcode, Own
 
@@ -34,7 +35,7 @@ class Step(NamedTuple):
     dtype: DType
     operands: tuple[int, ...] = ()  # earlier steps
     access: int | None = None
-    site: int = 0  # of a check: its number among the schedule's fault sites
+    site: Origin | None = None  # of a check
 
 
 def dense_strides(sizes: Sequence[Size], last: Size = 1) -> tuple[Size, ...]:

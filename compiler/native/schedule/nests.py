@@ -34,6 +34,14 @@ def _strides(sizes: Shape, indices: Sequence[tuple[Affine, Size]]) -> tuple[list
     return strides, sum(index.offset * stride for index, stride in indices)
 
 
+def checked_offset(schedule: Schedule, index: Lazy, size: Size, stride: Size) -> Lazy:
+    limit, factor = (Lazy.reading(None, I64, (), offset=n) for n in (size, stride))
+    index = storing.apply(schedule, Own.CHECK, I64, index.shape, index, limit)
+    *steps, check = index.steps
+    index = replace(index, steps=(*steps, check._replace(site=schedule.origin)))
+    return storing.apply(schedule, aten.mul, I64, index.shape, index, factor)
+
+
 class Body:
     """Gives each scalar an axis for each loop, of size 1 where it does not depend on that."""
 
@@ -75,15 +83,6 @@ class Body:
                     x = storing.narrow(self.schedule, x, axis, index.offset, self.sizes[loop], step)
         return x if order == [*range(len(x.groups))] else x.permute(order)
 
-    def _checked_offset(self, index: Lazy, size: Size, stride: Size) -> Lazy:
-        schedule = self.schedule
-        schedule.fault_sites.append((schedule.origin, size))
-        limit, factor = (Lazy.reading(None, I64, (), offset=n) for n in (size, stride))
-        index = storing.apply(schedule, Own.CHECK, I64, index.shape, index, limit)
-        *steps, check = index.steps
-        index = replace(index, steps=(*steps, check._replace(site=len(schedule.fault_sites))))
-        return storing.apply(schedule, aten.mul, I64, index.shape, index, factor)
-
     def _gathered(self, load: Load) -> Lazy:
         schedule, sizes = self.schedule, self.sizes
         x = storing.settled(schedule, load.source).merged()
@@ -94,7 +93,7 @@ class Body:
                 affine.append((index, x.stride(axis)))
             else:
                 offsets.append(
-                    self._checked_offset(self.value(index), x.shape[axis], x.stride(axis))
+                    checked_offset(schedule, self.value(index), x.shape[axis], x.stride(axis))
                 )
         total = reduce(partial(storing.apply, schedule, aten.add, I64, sizes), offsets)
         (buffer, start), (strides, offset) = storing.pointer(x), _strides(sizes, affine)

@@ -10,14 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from onnx_lower.dialects.dtypes import BF16, BOOL, F16, DType
+from onnx_lower.dialects.dtypes import BOOL, DType, working
 from onnx_lower.dialects.sizes import Size, Term, bounds
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.llvm import instructions
 from onnx_lower.native.llvm.assembly import Value, Variable, joined
-from onnx_lower.native.llvm.instructions import Own, from_memory, memory_type, to_memory
-from onnx_lower.native.llvm.kernel import FAULT_SITE, FAULT_VALUE, KernelCode, kernel
-from onnx_lower.native.schedule.commands import Call, Pointer, Schedule, numbered
+from onnx_lower.native.llvm.instructions import Own, from_memory, is_narrow, memory_type, to_memory
+from onnx_lower.native.llvm.kernel import FAULT_SITE, FAULT_SIZE, FAULT_VALUE, KernelCode, kernel
+from onnx_lower.native.schedule.commands import Call, Pointer, Schedule, Subject, numbered
 from onnx_lower.native.schedule.lazy import Lazy, Step
 
 MAX_SHUFFLED = 8  # a stride, or an innermost loop, up to this is handled by shuffles
@@ -60,14 +60,15 @@ class _Body:
         for step in steps:
             own = step.access is None or reaches[step.access].stride == 0
             self.uniform.append(own and all(self.uniform[n] for n in step.operands))
-        # Halves that are only moved stay integers, which keeps every bit of a NaN.
-        computing = [step for step in steps if step.access is None]
-        touched = [
-            other.dtype
+        # Narrow types that are only moved stay integers, which keeps every bit of a NaN.
+        computing = [
+            step for step in steps if step.access is None and step.op is not aten.view_dtype
+        ]
+        self.raw = not any(
+            is_narrow(other.dtype)
             for step in computing
             for other in (step, *(steps[n] for n in step.operands))
-        ]
-        self.raw = F16 not in touched and BF16 not in touched
+        )
 
     def stride(self, access: int) -> Value:
         known = self.reaches[access].stride
@@ -105,9 +106,11 @@ class _Body:
         f, valid = self.f, index.below(size)
         faulty = ~valid if mask is None else ~valid & mask
         with f.when(faulty.any()):
-            f.bases.at(FAULT_SITE, "i64").store(f[f"site{number}"])
             worst = faulty.select(index, 0).fold(lambda a, b: a.ne(0).select(a, b))
-            f.bases.at(FAULT_VALUE, "i64").store(worst)
+            is_first = f.fault.at(FAULT_SITE, "i64").atomic("umax", f[f"site{number}"]).eq(0)
+            with f.when(is_first):
+                f.fault.at(FAULT_VALUE, "i64").store(worst)
+                f.fault.at(FAULT_SIZE, "i64").store(size.lane(0))
         return valid.select(index, 0)
 
     def decoded(self, raw: Value, dtype: DType) -> Value:
@@ -140,11 +143,13 @@ class _Body:
         if op is Own.CHECK:
             return self.checked(number, args[0], args[1], mask)
         source = self.steps[operands[-1]].dtype
+        if op is aten.view_dtype:
+            return self.decoded(self.encoded(args[0], source).bits(memory_type(dtype)), dtype)
         if op is aten.to_dtype:
             result = instructions.convert(args[0], source, dtype)
         else:
             result = instructions.instruction(op, source)(*args)  # type: ignore[misc]
-        return from_memory(to_memory(result, dtype), dtype) if dtype in (F16, BF16) else result
+        return from_memory(to_memory(result, dtype), dtype) if is_narrow(dtype) else result
 
 
 @kernel("i64", "i64", "i64", "i64", "ptr", "i64")
@@ -155,9 +160,7 @@ def _row_function(
     first_row, rows, first_column, columns, tile, tile_stride = f.parameters[2:]
     *computed, store = steps
     body = _Body(f, steps, reaches, 0)
-    widest = max(
-        step.dtype.itemsize * (1 + (step.dtype in (F16, BF16) and not body.raw)) for step in steps
-    )
+    widest = max((step.dtype if body.raw else working(step.dtype)).itemsize for step in steps)
     lanes = body.lanes = f.target.vector_bytes // widest
     sizes, done = f.several("size", rank)[1:], Variable(f.size(0))
     with f.while_(lambda: done.get() < rows):
@@ -258,7 +261,8 @@ def row_function(schedule: Schedule, nest: Lazy, tiled: Sequence[int] = ()) -> C
     steps = list(nest.steps)
     for number, step in enumerate(steps):
         if step.op is Own.CHECK:  # its site is an argument, so that equal code is shared
-            arguments[f"site{number}"], steps[number] = step.site, step._replace(site=0)
+            arguments[f"site{number}"] = Subject(step.site)
+            steps[number] = step._replace(site=None)
     code = _row_function(
         schedule.target,
         tuple(steps),

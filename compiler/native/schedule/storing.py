@@ -14,6 +14,7 @@ from onnx_lower.dialects.sizes import Size, Term, as_python, product, same
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.llvm.instructions import Opcode, Own, memory_type
 from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.runtime.code import Number, chosen, larger, smaller
 from onnx_lower.native.schedule.commands import (
     TASK_ELEMENTS,
     Buffer,
@@ -21,6 +22,7 @@ from onnx_lower.native.schedule.commands import (
     Pointer,
     Producer,
     Schedule,
+    Tiling,
     blocks,
     numbered,
 )
@@ -130,9 +132,11 @@ def _as_epilogue(nest: Lazy, index: int, target: int) -> Lazy | None:
     return matrix if all(contiguous) else None
 
 
-def _map_tiles(threads: int, rows: int, columns: int, woven: int) -> dict[str, int]:
-    width = max(1, columns if columns <= TASK_ELEMENTS else TASK_ELEMENTS // min(max(rows, 1), 4))
-    height = max(1, 2 * TASK_ELEMENTS // (width * woven + 16))
+def _map_tiles(threads: Number, rows: Number, columns: Number, woven: Number) -> Tiling:
+    width = larger(
+        1, chosen(columns <= TASK_ELEMENTS, columns, TASK_ELEMENTS // smaller(larger(rows, 1), 4))
+    )
+    height = larger(1, 2 * TASK_ELEMENTS // (width * woven + 16))
     across = blocks(columns, width)
     return {
         "tasks": blocks(rows, height) * across,

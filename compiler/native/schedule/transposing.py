@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from onnx_lower.native.llvm.assembly import BYTES, Value
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.memory import LINE
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, blocks
+from onnx_lower.native.runtime.code import Number, larger, smaller
+from onnx_lower.native.runtime.state import LINE
+from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Tiling, blocks
 
 _TILE_BYTES = 1 << 15
 
@@ -31,11 +32,11 @@ def _tile_shape(element_bytes: int) -> tuple[int, int]:
 
 
 def transposing_tiles(
-    threads: int, outer: int, height: int, width: int, element_bytes: int
-) -> dict[str, int]:
+    threads: Number, outer: Number, height: Number, width: Number, element_bytes: int
+) -> Tiling:
     tall, wide = _tile_shape(element_bytes)
     down, across = blocks(height, tall), blocks(width, wide)
-    each = max(1, TASK_ELEMENTS // max(min(tall, height) * min(wide, width), 1))
+    each = larger(1, TASK_ELEMENTS // larger(smaller(tall, height) * smaller(wide, width), 1))
     tiles = outer * down * across
     return {
         "tasks": blocks(tiles, each),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from onnx_lower.dialects.dtypes import I64
+from onnx_lower.dialects.shapes import shape_text
 from onnx_lower.dialects.sizes import exact_quotient, maximum, product, same, select
-from onnx_lower.dialects.torch.movement import shape_text
 from onnx_lower.lowering import Size, Sizes, Tensor, constant, decide, lowers, require
 from onnx_lower.lowering.ir.broadcasting import common_shape
 from onnx_lower.lowering.onnx_to_torch.operators._axes import (

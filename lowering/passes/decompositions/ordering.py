@@ -15,7 +15,7 @@ from onnx_lower.dialects.torch.operands import OnAxis, Position, TopK
 from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.calls import outlined
-from onnx_lower.lowering.ir.context import op, require
+from onnx_lower.lowering.ir.context import op, require, results_of
 from onnx_lower.lowering.ir.control import repeat
 from onnx_lower.lowering.ir.functions import arange, positions, where
 from onnx_lower.lowering.ir.tensor import Tensor, constant
@@ -129,6 +129,12 @@ def _deciding_keys(rows: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return first.flatten(), second.flatten()
 
 
+def _ascending(keys: Tensor) -> Tensor:
+    """As an op of its own, for the targets that can sort."""
+    order: Tensor = results_of(aten.topk, keys, keys.shape[0], 0, False)[1]
+    return order
+
+
 @DECOMPOSITIONS.on(aten.unique)
 def _unique(unique: OnAxis[Tensor], _: Tensor) -> list[Tensor] | None:
     x, axis = unique.input, unique.input.axis(unique.dim)
@@ -136,9 +142,12 @@ def _unique(unique: OnAxis[Tensor], _: Tensor) -> list[Tensor] | None:
         return None
     size, width = x.shape[axis], product(replaced(x.shape, axis))
     rows = ordering_keys(x).move_axis(axis, 0).view(size, width).pad([(0, maximum(1 - width, 0))])
-    order = _sorted_positions([size], lambda a, b: _deciding_keys(rows, a, b))
+    if same(width, 1):
+        order = _ascending(rows.flatten())
+    else:
+        order = _sorted_positions([size], lambda a, b: _deciding_keys(rows, a, b))
     own, before = _deciding_keys(rows, order, order.take((arange(size) - 1).relu()))
     starts = (own.ne(before) | arange(size).eq(0)).to(I64)
     groups, count = starts.cumsum(0) - 1, maximum(starts.sum(0).item(), 0)
     firsts, ends = (count_up_to(groups, arange(count) + shift) for shift in (-1, 0))
-    return [x.take(order.take(firsts), axis), groups.take(stable_order(order)), ends - firsts]
+    return [x.take(order.take(firsts), axis), groups.take(_ascending(order)), ends - firsts]

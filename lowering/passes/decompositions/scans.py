@@ -126,6 +126,17 @@ def count_up_to(ascending: Tensor, values: Tensor) -> Tensor:
     return outlined(_binary_search, ascending, values, shape=shape)
 
 
+def coordinates(places: Tensor, shape: Sequence[Size]) -> Tensor:
+    """A row for each place in a flattened tensor of that shape."""
+    if not shape:
+        return zeros([places.shape[0], 0], I64)
+    columns = []
+    for axis in range(len(shape)):
+        within = places.fmod(maximum(product(shape[axis:]), 1)) if axis else places
+        columns.append(within.quotient(maximum(product(shape[axis + 1 :]), 1)))
+    return stack(columns, 1)
+
+
 @DECOMPOSITIONS.on(aten.nonzero)
 def _nonzero(nonzero: Unary[Tensor], _: Tensor) -> Tensor | None:
     x = nonzero.input
@@ -133,11 +144,4 @@ def _nonzero(nonzero: Unary[Tensor], _: Tensor) -> Tensor | None:
         return None
     flags = x.flatten().to(BOOL).to(I64)
     count = maximum(flags.sum(0).item(), 0)
-    places = count_up_to(flags.cumsum(0), arange(count))
-    if not x.rank:
-        return zeros([count, 0], I64)
-    coordinates = []
-    for axis in range(x.rank):
-        within = places.fmod(maximum(product(x.shape[axis:]), 1)) if axis else places
-        coordinates.append(within.quotient(maximum(product(x.shape[axis + 1 :]), 1)))
-    return stack(coordinates, 1)
+    return coordinates(count_up_to(flags.cumsum(0), arange(count)), x.shape)

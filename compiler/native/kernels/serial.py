@@ -1,0 +1,107 @@
+"""Kernels that go through an axis in order: running totals, and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.dtypes import DType
+from onnx_lower.dialects.sizes import product, same
+from onnx_lower.dialects.torch.record import AnyOp
+from onnx_lower.lowering.ir import aten
+from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.llvm.instructions import from_memory, instruction, memory_type, to_memory
+from onnx_lower.native.llvm.kernel import KernelCode, task
+from onnx_lower.native.runtime.code import Number, larger
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks
+from onnx_lower.native.schedule.lazy import Lazy
+
+
+def _running_tiling(threads: Number, outer: Number, length: Number, inner: Number) -> Tiling:
+    each = larger(1, TASK_ELEMENTS // larger(length * inner, 1))
+    return {"tasks": blocks(outer, each) * (length > 0), "each": each}
+
+
+@task
+def _running(f: KernelCode, combine: AnyOp, dtype: DType, has_rows: bool) -> None:
+    """The data is [outer, length, inner]. With rows, each is combined with the row before it."""
+    element, number, length = memory_type(dtype), f.parameters[2], f["length"]
+    lanes, pair = f.target.vector_bytes // dtype.itemsize, instruction(combine, dtype)
+    assert pair is not None
+    with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["outer"])) as outer:
+        inner = f["inner"] if has_rows else f.size(1)
+        x, y = (f.pointer(name).at(outer * length * inner, element) for name in "xy")
+        if not has_rows:
+            total = Variable(x.load(element))
+            y.store(total.get())
+            with f.loop(1, length) as at:
+                total.set(pair(total.get(), x.at(at, element).load(element)))
+                y.at(at, element).store(total.get())
+        else:
+            with f.loop(0, length) as row:
+                for column, mask in f.vectors(inner, lanes):
+                    at = row * inner + column
+                    own = x.at(at, element).load(element, lanes, mask)
+                    before = y.at((row > 0).select(at - inner, at), element).load(
+                        element, lanes, mask
+                    )
+                    y.at(at, element).store((row > 0).select(pair(before, own), own), mask)
+
+
+def running(schedule: Schedule, combine: AnyOp, x: Lazy, axis: int) -> Lazy:
+    x = storing.dense(schedule, storing.converted(x, dtypes.working(x.dtype)))
+    shape, y = x.shape, storing.fresh(x.dtype, x.shape)
+    sizes = {
+        "outer": product(shape[:axis]),
+        "length": shape[axis],
+        "inner": product(shape[axis + 1 :]),
+    }
+    code = _running(schedule.target, combine, x.dtype, not same(sizes["inner"], 1))
+    pointers = {"x": storing.pointer(x), "y": storing.pointer(y)}
+    schedule.add(code, _running_tiling, tuple(sizes.values()), **sizes, **pointers)
+    return y
+
+
+def _columns(f: KernelCode, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    return f.vectors(f["width"], lanes) if lanes else iter([(f.size(0), None)])
+
+
+@task
+def _scatter(f: KernelCode, combine: AnyOp | None, dtype: DType, has_rows: bool) -> None:
+    """One task, as updates of one place must keep their order."""
+    element, lanes = memory_type(dtype), f.target.vector_bytes // dtype.itemsize * has_rows
+    with f.loop(0, f["count"]) as number:
+        row = f.pointer("y").at(f.pointer("offsets").at(number, "i64").load("i64"), element)
+        updates = f.pointer("updates").at(number * f["width"], element)
+        for column, mask in _columns(f, lanes):
+            place, new = (
+                row.at(column, element),
+                updates.at(column, element).load(element, lanes, mask),
+            )
+            if combine is not None:
+                pair = from_memory(place.load(element, lanes, mask), dtype), from_memory(new, dtype)
+                new = to_memory(instruction(combine, dtype)(*pair), dtype)  # type: ignore[misc]
+            place.store(new, mask)
+
+
+_COMBINERS = {"sum": aten.add, "prod": aten.mul, "amax": aten.maximum, "amin": aten.minimum}
+_OF_FLAGS = {"sum": aten.logical_or, "amax": aten.logical_or}
+
+
+def scatter(schedule: Schedule, y: Lazy, offsets: Lazy, updates: Lazy, reduction: str = "") -> None:
+    """Each offset into `y` takes a row of the updates, which have further axes for that."""
+    count, width = product(offsets.shape), product(updates.shape[len(offsets.groups) :])
+    combine = _COMBINERS.get(reduction)
+    if reduction and y.dtype == dtypes.BOOL:
+        combine = _OF_FLAGS.get(reduction, aten.logical_and)
+    schedule.add(
+        _scatter(schedule.target, combine, y.dtype, not same(width, 1)),
+        lambda threads: {"tasks": 1},
+        (),
+        y=storing.pointer(y),
+        offsets=storing.pointer(storing.dense(schedule, offsets)),
+        updates=storing.pointer(storing.dense(schedule, updates)),
+        count=count,
+        width=width,
+    )

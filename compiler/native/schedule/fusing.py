@@ -1,0 +1,96 @@
+"""Applies each op's rule to a run of nodes, and decides which of their results go to memory."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from onnx_lower.dialects.sizes import Symbol, same, term
+from onnx_lower.interpreter.precompute import release
+from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
+from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.native.llvm.target import Target
+from onnx_lower.native.rules import RULES, Site
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.commands import Buffer, Schedule
+from onnx_lower.native.schedule.exactness import scrutiny
+from onnx_lower.native.schedule.lazy import Lazy
+
+# A size that is always 0. Kernels take an empty axis as one whose size is known only at run time.
+NOTHING = Symbol(0, object(), None)
+
+_MAX_STEPS, _MAX_ACCESSES = 32, 8
+
+
+def _roots(nodes: Sequence[Node], leaving: Collection[Tensor]) -> set[Tensor]:
+    """The results that go to memory: those that more than one loop nest needs."""
+    nests: dict[Any, set[Any]] = defaultdict(set)
+    roots = set(leaving)
+    for node in reversed(nodes):
+        (result,) = node.results
+        if len(nests[result]) != 1:
+            roots.add(result)
+        nest = result if result in roots else next(iter(nests[result]))
+        for position, operand in enumerate(values_in(node.args, sizes=False)):
+            nests[operand].add(nest if RULES[node.op].inlines else (node, position))
+    return roots
+
+
+def _reading(x: Tensor, buffer: Buffer) -> Lazy:
+    return Lazy.reading(buffer, x.dtype, [term(NOTHING) if same(n, 0) else n for n in x.shape])
+
+
+class Fuser:
+    """`observe` is shown each schedule."""
+
+    def __init__(
+        self, graph: Graph, target: Target, observe: Callable[[Schedule], None] | None = None
+    ) -> None:
+        self.target, self.observe = target, observe
+        self.uses, self.scrutiny = graph.use_counts(), scrutiny(graph)
+
+    def scheduled(self, nodes: Sequence[Node], buffers: Mapping[Tensor, Buffer]) -> Schedule:
+        """`buffers` has those of the run's inputs, and of the results that leave it."""
+        schedule, roots = Schedule(self.target), _roots(nodes, buffers)
+        inside = Counter(x for node in nodes for x in values_in(node.args, sizes=False))
+        lazies = {x: _reading(x, buffer) for x, buffer in buffers.items()}
+
+        def lazy(x: Tensor) -> Lazy:
+            if x not in lazies:
+                value = None if 0 in x.static_shape else x.value
+                lazies[x] = (
+                    _reading(x, Buffer(0, x.dtype)) if value is None else storing.constant(value)
+                )
+            return lazies[x]
+
+        for node in nodes:
+            (result,), schedule.origin = node.results, node.origin
+            if 0 not in result.static_shape:
+                destination = lazies.get(result)
+                site = Site(
+                    schedule, result.shape, result.dtype, destination, self.scrutiny[result]
+                )
+                y = RULES[node.op].build(with_tensors(node.args, lazy), site)
+                lazies[result] = self._kept(y, site, result in roots, self.uses[result] > 1)
+            for operand in values_in(node.args, sizes=False):
+                inside[operand] -= 1
+                if not inside[operand]:
+                    lazies.pop(operand, None)
+                if operand.value is not None:
+                    release(operand, self.uses)  # its packed copy is all that is needed
+        if self.observe:
+            self.observe(schedule)
+        return schedule
+
+    def _kept(self, y: Lazy, site: Site, is_root: bool, is_shared: bool) -> Lazy:
+        y = storing.converted(y, site.dtype)
+        y = y if y.shape == site.shape else storing.view(site.schedule, y, *site.shape)
+        if site.destination:
+            if y is not site.destination:
+                storing.store(site.schedule, y, site.destination)
+            return site.destination
+        # A long nest ends at a value with several uses if it can, so that none is made twice.
+        room = 1 if is_shared else 2
+        is_long = len(y.steps) > room * _MAX_STEPS or len(y.accesses) > room * _MAX_ACCESSES
+        return storing.settled(site.schedule, y) if is_root or is_long else y
