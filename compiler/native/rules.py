@@ -253,7 +253,7 @@ UPDATES: set[AnyOp] = {aten.slice_scatter, aten.scatter, aten.scatter_reduce, at
 def _updatable(x: Lazy, site: Site) -> Lazy:
     y = site.destination or storing.fresh(site.dtype, site.shape)
     if x.accesses[0].buffer is not y.accesses[0].buffer:
-        storing.store(site.schedule, x, y)
+        storing.store(site.schedule, storing.reshaped(site.schedule, x, y.shape), y)
     return y
 
 

@@ -152,7 +152,7 @@ def test_machine_code_goes_with_its_last_program():
     known = set(kernel._living.values())
     first, second = onnx_lower.compile(proto), onnx_lower.compile(proto)
     engines = [
-        weakref.ref(k.engine)
+        weakref.ref(k.owner)
         for k in set(kernel._living.values()) - known
         if k.name.startswith("row")
     ]

@@ -10,6 +10,8 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
 from onnx_lower.data.files import output_folder
 from onnx_lower.data.index_limits import index_limits
 from onnx_lower.dialects.dtypes import ELEMENT_TYPES
@@ -104,7 +106,8 @@ class Builder:
         text, machine = library_text(model, weights, about, target), baseline_machine(target)
         if show:
             show("generate-llvm", text + "\n")
-        code = machine.emit_object(optimized(text, machine))
+        with llvm.create_context() as context, optimized(text, machine, context) as module:
+            code = machine.emit_object(module)
         with output_folder(path.parent, replaces="") as scratch:
             (scratch / path.name).with_suffix(".h").write_text(header_text(about))
             with open(source := (scratch / path.name).with_suffix(".o"), "wb") as stream:

@@ -85,7 +85,7 @@ class Kernel:
     callees: Sequence[Kernel]
     result: str
     address: int = 0
-    engine: Any = None  # it owns the machine code
+    owner: Any = None  # of its machine code
 
 
 _living: WeakValueDictionary[tuple[object, ...], Kernel] = WeakValueDictionary()

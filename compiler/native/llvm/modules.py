@@ -43,9 +43,9 @@ def module_text(kernels: Iterable[Kernel], target: Target, private: Container[Ke
     return "\n".join([*definitions, *sorted(declarations), *groups])
 
 
-def optimized(text: str, machine: Any) -> Any:
+def optimized(text: str, machine: Any, context: Any) -> Any:
     """The IR is already vectorized, so two passes are all that it needs."""
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()

@@ -69,13 +69,13 @@ def _enter(f: FunctionCode) -> None:
 
 
 class _Runtime:
-    """What all the programs of a process share."""
+    """What all programs share. It is never freed: a worker may be in its code as Python exits."""
 
     def __init__(self, target: Target) -> None:
         self._routines = _enter(target), threads.open_pool(target), heap.free_slots(target)
         compile_kernels(self._routines, target)
-        for function in self._routines:  # never freed: a worker may be in it as Python exits
-            function.engine.detach()
+        for function in self._routines:
+            function.owner.keep()
         enter, open_pool, free_slots = (function.address for function in self._routines)
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         # Called with the GIL, so that ctypes raises whatever a signal's handler raised.

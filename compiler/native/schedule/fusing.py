@@ -84,8 +84,7 @@ class Fuser:
         return schedule
 
     def _kept(self, y: Lazy, site: Site, is_root: bool, is_shared: bool) -> Lazy:
-        y = storing.converted(y, site.dtype)
-        y = y if y.shape == site.shape else storing.view(site.schedule, y, *site.shape)
+        y = storing.reshaped(site.schedule, storing.converted(y, site.dtype), site.shape)
         if site.destination:
             if y is not site.destination:
                 storing.store(site.schedule, y, site.destination)

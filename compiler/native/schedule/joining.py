@@ -14,11 +14,7 @@ def concatenated(schedule: Schedule, parts: Sequence[Lazy], axis: int, result: L
     start: Size = 0
     for part in parts:
         place = storing.narrow(schedule, result, axis, start, part.shape[axis])
-        storing.store(
-            schedule,
-            storing.view(schedule, part, *place.shape) if part.shape != place.shape else part,
-            place,
-        )
+        storing.store(schedule, storing.reshaped(schedule, part, place.shape), place)
         start += part.shape[axis]
     return result
 

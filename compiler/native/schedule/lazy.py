@@ -179,6 +179,8 @@ class Lazy:
 
     def view(self, shape: Sequence[Size]) -> Lazy | None:
         flat = self.flattened()
+        if not flat.loops:  # the sizes are 1, though some may be unknown
+            return flat.rebuilt([(None, size, 1)] for size in shape)
         if len(flat.loops) == 1:  # needs no division, so any sizes will do
             return flat.rebuilt(
                 [(0, size, factor)] for size, factor in zip(shape, dense_strides(shape))

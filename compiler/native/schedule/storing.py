@@ -284,6 +284,11 @@ def view(schedule: Schedule, lazy: Lazy, *shape: Size) -> Lazy:
     return forced(schedule, lazy, lambda x: x.view(shape))
 
 
+def reshaped(schedule: Schedule, lazy: Lazy, shape: tuple[Size, ...]) -> Lazy:
+    """For a shape that may be the same one, spelt otherwise."""
+    return lazy if lazy.shape == shape else view(schedule, lazy, *shape)
+
+
 def narrow(
     schedule: Schedule, lazy: Lazy, axis: int, start: Size, count: Size, step: Size = 1
 ) -> Lazy:
