@@ -137,7 +137,7 @@ def _has_instruction(op: AnyOp, operands: Sequence[Tensor]) -> bool:
 
 
 for _op in ELEMENTWISE:
-    if instruction(_op, F32):
+    if instruction(_op, F32) or instruction(_op, dtypes.F64):
         _from_loops(_op, accepts=partial(_has_instruction, _op), inlines=True)
 _from_loops(aten.to_dtype, aten.view_dtype, aten.full, aten.arange, inlines=True)
 _from_loops(aten.permute, aten.broadcast_to, aten.flip, computes=False, inlines=True)

@@ -174,6 +174,39 @@ def test_top_k_keeps_the_order_of_equal_elements(k):
     assert_same(onnx_lower.compile(proto).run({"x": x}), [np.take_along_axis(x, order, 1), order])
 
 
+def test_powers_are_rounded_once():
+    special = np.float32([0, -0.0, 1e-42, 0.5, 1, 2, 3, 10, -2, 3e38, np.inf, -np.inf, np.nan])
+    a = np.concatenate([np.repeat(special, 13), np.exp(values(5000) * 9)])
+    b = np.concatenate([np.tile(special, 13), values(5000, seed=1) * 3])
+    program = onnx_lower.compile(model("(float[?] a, float[?] b) => (y) { y = Pow(a, b) }"))
+    with np.errstate(all="ignore"):
+        expected = np.power(a.astype(float), b).astype(np.float32)
+    (y,) = program.run({"a": a, "b": b})
+    np.testing.assert_array_equal(y[:169], expected[:169])
+    np.testing.assert_allclose(y, expected, 1.2e-7, 1.5e-45)
+
+
+@pytest.mark.parametrize("name", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_integer_division_at_every_magnitude(name):
+    facts = np.iinfo(name)
+    near = {sign * 2**bits + by for bits in range(65) for by in (-1, 0, 1) for sign in (1, -1)}
+    numbers = [n for n in sorted(near) if facts.min <= n <= facts.max]
+    pairs = [(a, b) for a in numbers for b in numbers if b and (a, b) != (facts.min, -1)]
+    quotients = [abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) for a, b in pairs]
+    proto = model(f"({name}[N] a, {name}[N] b) => (q, r) {{ q = Div(a, b) r = Mod(a, b) }}")
+    q, r = onnx_lower.compile(proto).run(dict(zip("ab", np.array(pairs, name).T)))
+    assert q.tolist() == quotients and r.tolist() == [a % b for a, b in pairs]
+
+
+def test_an_integer_convolution_with_weights_that_are_fed():
+    call = "ConvInteger<pads=[1,1,1,1]>(x, w, a, b)"
+    proto = model(
+        f"(uint8[1,64,9,9] x, uint8[40,64,3,3] w, uint8 a, uint8 b) => (y) {{ y = {call} }}"
+    )
+    feeds = feeds_for(proto, a=255, b=254)
+    assert_same(onnx_lower.compile(proto).run(feeds), onnxruntime(proto, feeds), 0, 0)
+
+
 def test_a_product_of_doubles():
     a, b = values(2, 70, 131, dtype=float), values(131, 45, dtype=float)
     proto = model("(double[N,70,131] a, double[131,45] b) => (y) { y = MatMul(a, b) }")

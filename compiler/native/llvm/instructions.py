@@ -17,7 +17,7 @@ from onnx_lower.dialects.dtypes import BF16, BOOL, F16, F32, F64, DType
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.llvm import narrow_types, vector_math
-from onnx_lower.native.llvm.assembly import BYTES, Value
+from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.kernel import FunctionCode
 
 
@@ -123,11 +123,19 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(name)
 
 
-def _divided(instruction: str, a: Value, b: Value) -> Value:
-    """A divisor of 0 has been ruled out, but for lanes that are not used. One of -1 could trap."""
-    negates = b.eq(-1) if instruction[0] == "s" else b.ne(b)
-    y = a.binary(instruction, (b.eq(0) | negates).select(1, b))
-    return negates.select(-y, y)
+def _quotient(a: Value, b: Value, sign: str = "s") -> Value:
+    """Integer division has no vector form, but float64's is exact on up to 52 bits.
+
+    A divisor of 0 has been ruled out, but for lanes that are not used. One of -1 could trap.
+    """
+    negates = b.eq(-1) if sign == "s" else b.ne(b)
+    b = (b.eq(0) | negates).select(1, b)
+    ratio = a.cast(f"{sign}itofp", "double") / b.cast(f"{sign}itofp", "double")
+    y = Variable(ratio.cast(f"fpto{sign}i", a.element))
+    if a.element == "i64":
+        with a.f.when((~(a | b).below(2**52)).any()):
+            y.set(a.binary(f"{sign}div", b))
+    return negates.select(-y.get(), y.get())
 
 
 def _floored_remainder(a: Value, b: Value) -> Value:
@@ -137,7 +145,7 @@ def _floored_remainder(a: Value, b: Value) -> Value:
 
 
 def _truncated_remainder(a: Value, b: Value) -> Value:
-    return _from_library("fmod", a, b) if a.is_float else _divided("srem", a, b)
+    return _from_library("fmod", a, b) if a.is_float else a - _quotient(a, b) * b
 
 
 def _from_library(name: str, x: Value, *others: Value) -> Value:
@@ -149,7 +157,7 @@ _ANY_TYPE: dict[Opcode, Callable[..., Value]] = {
     aten.sub: operator.sub,
     aten.mul: operator.mul,
     aten.div: operator.truediv,
-    aten.truncating_div: partial(_divided, "sdiv"),
+    aten.truncating_div: _quotient,
     aten.fmod: _truncated_remainder,
     aten.remainder: _floored_remainder,
     aten.neg: operator.neg,
@@ -182,8 +190,8 @@ _UNSIGNED: dict[Opcode, Callable[..., Value]] = {
     aten.sign: lambda x: x.intrinsic("umin", 1),
     aten.maximum: partial(maximum, unsigned=True),
     aten.minimum: partial(minimum, unsigned=True),
-    aten.truncating_div: partial(_divided, "udiv"),
-    **dict.fromkeys([aten.fmod, aten.remainder], partial(_divided, "urem")),
+    aten.truncating_div: partial(_quotient, sign="u"),
+    **dict.fromkeys([aten.fmod, aten.remainder], lambda a, b: a - _quotient(a, b, "u") * b),
     aten.lt: Value.below,
     aten.le: lambda a, b: ~b.below(a),
     aten.bitwise_right_shift: partial(_shifted, "lshr"),
@@ -193,6 +201,7 @@ _FLOAT32: dict[Opcode, Callable[..., Value]] = {
     aten.expm1: vector_math.expm1,
     aten.log: vector_math.log,
     aten.log1p: vector_math.log1p,
+    aten.pow: vector_math.power,
     aten.tanh: vector_math.tanh,
     aten.sigmoid: vector_math.sigmoid,
     aten.erf: vector_math.erf,
@@ -204,7 +213,7 @@ _FLOAT32: dict[Opcode, Callable[..., Value]] = {
 _LIBRARY_FUNCTIONS = (
     "exp expm1 log log1p pow erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 )
-_ANY_FLOAT: dict[Opcode, Callable[..., Value]] = {
+_FLOAT64: dict[Opcode, Callable[..., Value]] = {
     getattr(aten, name): partial(_from_library, name) for name in _LIBRARY_FUNCTIONS.split()
 }
 
@@ -215,4 +224,4 @@ def instruction(op: Opcode, dtype: DType) -> Callable[..., Value] | None:
         return _UNSIGNED[op]
     if dtypes.working(dtype) == F32 and op in _FLOAT32:
         return _FLOAT32[op]
-    return _ANY_TYPE.get(op) or (_ANY_FLOAT.get(op) if dtypes.is_float(dtype) else None)
+    return _ANY_TYPE.get(op) or (_FLOAT64.get(op) if dtype == F64 else None)

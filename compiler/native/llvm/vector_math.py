@@ -78,12 +78,17 @@ def gelu(x: Value, approximate: str) -> Value:
     return x * sigmoid(x * polynomial(x * x, doubled))
 
 
-def log(x: Value) -> Value:
+def _exponent_and_mantissa(x: Value) -> tuple[Value, Value]:
+    """The mantissa lies between sqrt(1/2) and sqrt(2)."""
     tiny = x < 2.0**-126
     bits = tiny.select(x * 2.0**23, x).bits("i32")
-    exponent = (bits - 0x3F3504F3) >> 23  # leaves a mantissa between sqrt(1/2) and sqrt(2)
+    exponent = (bits - 0x3F3504F3) >> 23
     mantissa = (bits - (exponent << 23)).bits("float")
-    n = exponent.cast("sitofp", "float") - tiny.select(x.like(23), 0)
+    return exponent.cast("sitofp", "float") - tiny.select(x.like(23), 0), mantissa
+
+
+def log(x: Value) -> Value:
+    n, mantissa = _exponent_and_mantissa(x)
     s = (mantissa - 1) / (mantissa + 1)
     series = s * polynomial(s * s, [2 / odd for odd in (1, 3, 5, 7, 9)])
     y = n.times_plus(_LN2_HIGH, n.times_plus(_LN2_LOW, series))
@@ -95,6 +100,24 @@ def log1p(x: Value) -> Value:
     """Corrects for the rounding of 1 + x."""
     u = x + 1
     return (u.eq(1) | u.eq(math.inf)).select(x, log(u) * (x / (u - 1)))
+
+
+def power(x: Value, y: Value) -> Value:
+    """In float64, so that a power that float32 holds is exact. Odd cases go to the C library."""
+    n, mantissa = (part.cast("fpext", "double") for part in _exponent_and_mantissa(x))
+    s = (mantissa - 1) / (mantissa + 1)
+    log2 = s.times_plus(polynomial(s * s, [2 / odd / math.log(2) for odd in range(1, 17, 2)]), n)
+    t = (log2 * y.cast("fpext", "double")).max(-200).min(200)
+    shifted = t + 1.5 * 2**52
+    rest = (t - (shifted - 1.5 * 2**52)) * math.log(2)
+    scale = ((shifted.bits("i64") + 1023) << 52).bits("double")
+    usual = polynomial(rest, [1 / math.factorial(degree) for degree in range(11)]) * scale
+    vanishes = x.bits("i32").eq(0) & (y > 0)
+    result = Variable(vanishes.select(0, usual.cast("fptrunc", "float")))
+    is_usual = (x > 0) & (x < math.inf) & (y.intrinsic("fabs") < math.inf)
+    with x.f.when((~(is_usual | vanishes)).any()):
+        result.set(is_usual.select(result.get(), x.by_lanes("powf", y)))
+    return result.get()
 
 
 def _sine(x: Value, name: str) -> Value:
