@@ -62,6 +62,7 @@ def _mentioned(nodes: Sequence[Node]) -> Iterator[Any]:
 
 
 def _is_worth_a_call(nodes: Sequence[Node]) -> bool:
+    """Among interpreted ops. NumPy's view of an array costs nothing."""
     return any(node.blocks or (node.op in RULES and node.op not in VIEWS) for node in nodes)
 
 
@@ -78,7 +79,7 @@ def partition(graph: Graph, compiled: Compile) -> None:
             if run[0] in interpreted:
                 for inner in (inner for node in run for inner in node.blocks):
                     visit(inner)
-            elif _is_worth_a_call(run):
+            elif not interpreted or _is_worth_a_call(run):
                 runs[at] = [compiled(run, results)]
         block.nodes = [node for run in runs for node in run]
 

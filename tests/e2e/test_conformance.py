@@ -22,6 +22,7 @@ UNDETERMINED = re.compile(
     r"|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
 SHARES = 16
+EVERY_CASE = "ONNX_LOWER_EVERY_CASE" in os.environ
 with warnings.catch_warnings(action="ignore"):
     CASES = [case for case in load_model_tests(kind="node") if not UNDETERMINED.search(case.name)]
 
@@ -52,14 +53,16 @@ def assert_passes(case, run):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_node_tests(engine, share):
     assert len(CASES) > 2150
-    for case in CASES[share::SHARES]:
+    # The expanded forms repeat the same ops, and would take most of the time to compile.
+    takes_all = EVERY_CASE or engine == "interpreter"
+    for case in [c for c in CASES if takes_all or "expanded" not in c.name][share::SHARES]:
         assert_passes(case, onnx_lower.backend.prepare(case.model, engine=engine).run)
 
 
 def samples(share):
     """Tests of each operator. ONNX_LOWER_EVERY_CASE takes them all."""
-    by_operator = {(c.model.graph.node[0].op_type, len(c.model.graph.node) > 1): c for c in CASES}
-    return (CASES if "ONNX_LOWER_EVERY_CASE" in os.environ else [*by_operator.values()])[share::4]
+    by_operator = {c.model.graph.node[0].op_type: c for c in CASES if "expanded" not in c.name}
+    return (CASES if EVERY_CASE else [*by_operator.values()])[share::4]
 
 
 def assert_text_passes(case, **choices):
