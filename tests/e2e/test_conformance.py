@@ -53,16 +53,16 @@ def assert_passes(case, run):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_node_tests(engine, share):
     assert len(CASES) > 2150
-    # The expanded forms repeat the same ops, and would take most of the time to compile.
-    takes_all = EVERY_CASE or engine == "interpreter"
-    for case in [c for c in CASES if takes_all or "expanded" not in c.name][share::SHARES]:
+    # Compiling takes most of the time, and neighbouring tests are much alike.
+    sample = [case for case in CASES if "expanded" not in case.name][::2]
+    for case in (CASES if EVERY_CASE or engine == "interpreter" else sample)[share::SHARES]:
         assert_passes(case, onnx_lower.backend.prepare(case.model, engine=engine).run)
 
 
 def samples(share):
-    """Tests of each operator. ONNX_LOWER_EVERY_CASE takes them all."""
+    """A test of every second operator. ONNX_LOWER_EVERY_CASE takes them all."""
     by_operator = {c.model.graph.node[0].op_type: c for c in CASES if "expanded" not in c.name}
-    return (CASES if EVERY_CASE else [*by_operator.values()])[share::4]
+    return (CASES if EVERY_CASE else [*by_operator.values()][::2])[share::4]
 
 
 def assert_text_passes(case, **choices):

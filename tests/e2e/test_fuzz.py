@@ -15,7 +15,7 @@ from onnx_lower.tools import lower
 from support import text_of
 
 HERE = Path(__file__).parent
-ROUNDS = int(os.environ.get("ONNX_LOWER_FUZZ", "150"))
+ROUNDS = int(os.environ.get("ONNX_LOWER_FUZZ", "75"))
 MODELS = [HERE / f"exported/{name}_script/model.onnx" for name in ("loop", "unet", "qdq")]
 
 

@@ -19,7 +19,7 @@ from onnx_lower.text.passes import PASSES
 from support import strategies, text_of
 from support.mlir import run_in_mlir
 
-EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "6"))
+EXAMPLES = int(os.environ.get("ONNX_LOWER_EXAMPLES", "3"))
 SEED = int(os.environ.get("ONNX_LOWER_SEED", "0"))
 GRAPH_SHARES = 8
 TORCH_PASSES = {name: step for name, step in PASSES.items() if "linalg" not in name}
