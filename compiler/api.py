@@ -165,17 +165,17 @@ def compile_library(
     with _compiling():
         from onnx_lower.data.files import Ledger
         from onnx_lower.dialects.onnx.ops import OPSETS
-        from onnx_lower.native.library import Builder
+        from onnx_lower.native.library import LibraryWriter
         from onnx_lower.pipeline import FOR_INTERPRETER, lowered
         from onnx_lower.running.program import graph_of_lowered
 
-        builder = Builder(Path(path), target, cpu)
+        writer = LibraryWriter(Path(path), target, cpu)
         with Ledger().open():
             module = _module(model, dims, shapes, outputs)
             if OPSETS in module.attributes:
-                builder.write(lowered(module, FOR_INTERPRETER), show)
+                writer.write(lowered(module, FOR_INTERPRETER), show)
             else:
-                builder.write(graph_of_lowered(module, "native"), show)
+                writer.write(graph_of_lowered(module, "native"), show)
 
 
 def load(path: str | os.PathLike[str]) -> ModuleOp:

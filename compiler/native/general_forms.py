@@ -10,6 +10,7 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import BOOL, F32, F64, I32, I64, STRING, U64
 from onnx_lower.dialects.plain_attributes import values_of
 from onnx_lower.dialects.sizes import Term, maximum, product
+from onnx_lower.dialects.torch.movement import MAX_UNKNOWN_PARTS
 from onnx_lower.dialects.torch.operands import Binary, Cat, Convolution, TopK, Unary
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
@@ -31,8 +32,6 @@ from onnx_lower.lowering.targets.refusal import unless_numbers, value_problems
 from onnx_lower.lowering.targets.sequences import is_ranked_sequence, store_sequences
 from onnx_lower.native.ops import DRAW, LEAST
 from onnx_lower.native.rules import has_kernel
-
-_MAX_UNKNOWN_PARTS = 32  # of a concatenation whose size is still their sum
 
 
 def _turns(result: Tensor) -> list[Tensor]:
@@ -115,10 +114,10 @@ _WHERE_NEEDED = Rewrites({record: partial(_unless_it_has_a_kernel, record) for r
 @_WHERE_NEEDED.on(aten.cat)
 def _long_join(join: Cat[Tensor], _: Tensor) -> Tensor | None:
     parts: Sequence[Tensor] = join.tensors if isinstance(join.tensors, tuple) else ()
-    if sum(isinstance(part.shape[join.dim], Term) for part in parts) <= _MAX_UNKNOWN_PARTS:
+    if sum(isinstance(part.shape[join.dim], Term) for part in parts) <= MAX_UNKNOWN_PARTS:
         return None
-    starts = range(0, len(parts), _MAX_UNKNOWN_PARTS)
-    return cat([cat(parts[at : at + _MAX_UNKNOWN_PARTS], join.dim) for at in starts], join.dim)
+    starts = range(0, len(parts), MAX_UNKNOWN_PARTS)
+    return cat([cat(parts[at : at + MAX_UNKNOWN_PARTS], join.dim) for at in starts], join.dim)
 
 
 def use_general_forms(graph: Graph) -> bool:

@@ -46,6 +46,7 @@ from onnx_lower.dialects.transposition import reduce_transpose
 from onnx_lower.dialects.types import NO_ELEMENTS, innermost, tensor_type
 
 SLICE_END = 2**63 - 1
+MAX_UNKNOWN_PARTS = 32  # of a concatenation whose size is still their sum
 
 
 def _view_type(x: TensorInfo, sizes: Shape) -> TensorInfo:
@@ -196,7 +197,9 @@ def flip(x: Array, axes: Constants) -> Array:
 
 def _total(sizes: Sequence[Size]) -> Size | None:
     """A sum of very many unknown sizes would be slow to form and of no use."""
-    return None if sum(not isinstance(size, int) for size in sizes) > 32 else sum(sizes)
+    return (
+        None if sum(not isinstance(size, int) for size in sizes) > MAX_UNKNOWN_PARTS else sum(sizes)
+    )
 
 
 def _joined_type(parts: Sequence[TensorInfo] | ValueInfo, axis: int) -> Any:

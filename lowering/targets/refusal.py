@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from onnx_lower.dialects.dtypes import STRING
 from onnx_lower.dialects.errors import LoweringError, quoted
 from onnx_lower.dialects.torch.record import AnyOp, TensorInfo, ValueInfo
 from onnx_lower.dialects.types import ListType, MapType, OptionalType, TensorType
-from onnx_lower.lowering.ir.graph import Graph, values_in
+from onnx_lower.lowering.ir.graph import Graph, Node, values_in
 from onnx_lower.lowering.targets.sequences import is_ranked_sequence
 
 _KINDS = {
@@ -56,11 +56,14 @@ def refuse_values(graph: Graph, target: str, describe: Callable[[Any], str | Non
         raise LoweringError(problems)
 
 
-def refuse_ops(graph: Graph, target: str, taken: Container[AnyOp]) -> None:
+def refuse_nodes(nodes: Iterable[Node], target: str) -> None:
     problems = {
         node.origin: f"{node.origin or 'an op'} needs {node.op}, which {target} lacks"
-        for node in graph.body.walk()
-        if node.op not in taken
+        for node in nodes
     }
     if problems:
         raise LoweringError(list(problems.values()))
+
+
+def refuse_ops(graph: Graph, target: str, taken: Container[AnyOp]) -> None:
+    refuse_nodes((node for node in graph.body.walk() if node.op not in taken), target)

@@ -15,9 +15,9 @@ import llvmlite.binding as llvm
 from onnx_lower.data.files import output_folder
 from onnx_lower.data.index_limits import index_limits
 from onnx_lower.dialects.dtypes import ELEMENT_TYPES
-from onnx_lower.dialects.errors import Error, LoweringError, quoted
+from onnx_lower.dialects.errors import Error, quoted
 from onnx_lower.lowering.ir.graph import Graph
-from onnx_lower.lowering.targets.refusal import refuse_values, unless_numbers
+from onnx_lower.lowering.targets.refusal import refuse_nodes, refuse_values, unless_numbers
 from onnx_lower.lowering.torch_to_loops.printing import loops_text
 from onnx_lower.native.forms import use_native_forms
 from onnx_lower.native.library.entry import compiled_model
@@ -75,7 +75,7 @@ def _ports(graph: Graph) -> tuple[list[Port], list[Port]]:
     return inputs, outputs
 
 
-class Builder:
+class LibraryWriter:
     """Checks its options at once, so that a wrong one does not wait for the model."""
 
     def __init__(self, path: Path, triple: str | None, cpu: str | None) -> None:
@@ -90,11 +90,7 @@ class Builder:
         refuse_values(graph, "a library", unless_numbers(graph))
         inputs, outputs = _ports(graph)
         use_native_forms(graph)
-        if left := [node for node in uncompilable_nodes(graph) if not node.blocks]:
-            problems = {node.origin: f"{node.origin or 'an op'} needs {node.op}" for node in left}
-            raise LoweringError(
-                [f"{problem}, which a library lacks" for problem in problems.values()]
-            )
+        refuse_nodes((node for node in uncompilable_nodes(graph) if not node.blocks), "a library")
         if show:
             show("use-native-forms", loops_text(graph, every_nest=True))
         fuser = Fuser(graph, target, show and (lambda run: show("schedule", schedule_text(run))))

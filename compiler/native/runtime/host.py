@@ -12,7 +12,7 @@ import numpy as np
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.sizes import Symbol, product
 from onnx_lower.lowering.ir import aten
-from onnx_lower.lowering.ir.graph import IF, LOOP, SIZE, Block, Node, values_in, values_used_by
+from onnx_lower.lowering.ir.graph import IF, LOOP, SIZE, Node, values_in, values_used_by
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.ops import DRAW
 from onnx_lower.native.rules import RULES, UPDATES, VIEWS
@@ -268,15 +268,10 @@ class Host:
             for target, number in zip(words, numbers, strict=True):
                 self.code.assign(target, number)
 
-    @contextmanager
-    def _region(self, block: Block) -> Iterator[None]:
-        with self._nodes(block.nodes, block.args, block.results):
-            yield
-
     def _branch(self, node: Node) -> None:
         holds, results = self.numbers.of(node.args[0]), self._declared(node.results)
         for block, is_taken in zip(node.blocks, (holds, equal(holds, 0))):
-            with self.code.when(is_taken), self._region(block):
+            with self.code.when(is_taken), self._nodes(block.nodes, block.args, block.results):
                 self._assign(results, list(map(self._words_of, block.results)))
 
     def _loop(self, node: Node) -> None:
@@ -286,7 +281,7 @@ class Host:
         count = code.variable(0)
         self._declared(block.args, [[count], *carried])
         with code.while_(lambda: smaller(again, count < limit)):
-            with self._region(block):
+            with self._nodes(block.nodes, block.args, block.results):
                 following = self._copies(block.results)
             self._assign([[again], *carried], following)
             code.emit(Op.TIMES_PLUS, count.index, count, 1, 1)
