@@ -166,6 +166,7 @@ def compile_library(
         from onnx_lower.data.files import Ledger
         from onnx_lower.dialects.onnx.ops import OPSETS
         from onnx_lower.native.library import LibraryWriter
+        from onnx_lower.native.shortcuts import NativeShortcuts
         from onnx_lower.pipeline import FOR_INTERPRETER, lowered
         from onnx_lower.running.program import graph_of_lowered
 
@@ -173,7 +174,7 @@ def compile_library(
         with Ledger().open():
             module = _module(model, dims, shapes, outputs)
             if OPSETS in module.attributes:
-                writer.write(lowered(module, FOR_INTERPRETER), show)
+                writer.write(lowered(module, FOR_INTERPRETER, shortcuts=NativeShortcuts()), show)
             else:
                 writer.write(graph_of_lowered(module, "native"), show)
 

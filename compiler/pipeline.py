@@ -16,6 +16,7 @@ from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.shortcuts import NO_SHORTCUTS, Shortcuts
 from onnx_lower.lowering.ir.writing import write_graph
 from onnx_lower.lowering.onnx_to_torch.walk import lower_module
 from onnx_lower.lowering.passes.batch_norm import fold_batch_norm
@@ -88,10 +89,11 @@ def lowered(
     observe: Observer = _ignore,
     declared_ranks: bool = True,
     choices: Choices = Choices(),  # noqa: B008
+    shortcuts: Shortcuts = NO_SHORTCUTS,
 ) -> Graph:
     """Converts a module of the onnx dialect, and runs the passes."""
     table = PASSES | {DECOMPOSE: partial(_decompose_named, ops=ops_named(choices.decompose))}
-    graph = lower_module(module, RULES, declared_ranks, choices.keep)
+    graph = lower_module(module, RULES, declared_ranks, choices.keep, shortcuts)
     observe(CONVERT, graph)
     for name in passes:
         for each in graph.with_callees():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I32, U8, Array
+from onnx_lower.dialects.sizes import same
 from onnx_lower.dialects.torch.operands import Binary, Convolution, Reduction
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.interpreter.precompute import precompute
@@ -16,7 +18,7 @@ from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.constants import constant_value
 from onnx_lower.lowering.ir.context import op
 from onnx_lower.lowering.ir.functions import cat
-from onnx_lower.lowering.ir.graph import Graph
+from onnx_lower.lowering.ir.graph import Graph, Node
 from onnx_lower.lowering.ir.rewriting import rewrite
 from onnx_lower.lowering.ir.rules import Rewrites
 from onnx_lower.lowering.ir.tensor import Tensor, constant
@@ -30,38 +32,74 @@ from onnx_lower.lowering.passes.recognition import centring
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.native.general_forms import use_general_forms
 from onnx_lower.native.kernels.matrices import byte_offsets
-from onnx_lower.native.kernels.quantized import QuantizedMatrix
-from onnx_lower.native.ops import BYTE_MATMUL, QUANTIZED_MATMUL
+from onnx_lower.native.kernels.narrow import MIN_NARROW, NarrowMatrix
+from onnx_lower.native.ops import BYTE_MATMUL, NARROW_MATMUL
+from onnx_lower.native.schedule import storing
+from onnx_lower.native.schedule.lazy import Lazy
 
-_MIN_QUANTIZED = 1 << 14  # elements; a smaller matrix stays in the cache as floats
 _MAX_TAPS = 64  # of a convolution of bytes whose windows are copied into rows
 
 
 FORMS = Rewrites()
 
 
-def _dequantized(b: Tensor) -> QuantizedMatrix | None:
+def _move_behind(x: Tensor) -> Node | None:
+    is_move = x.node and x.node.op in (aten.view, aten.permute, aten.slice, aten.broadcast_to)
+    return x.node if is_move and None not in x.static_shape else None
+
+
+def _moved(x: Lazy, move: Node) -> Lazy:
+    """Of a constant. Strides do it where they can, so that what is repeated is not copied."""
+    shape, moved = move.results[0].shape, None
+    if move.op is aten.permute:
+        moved = x.permute(move.args.dims)
+    elif move.op is not aten.slice:
+        moved = x.view(shape) if move.op is aten.view else x.expand(shape)
+    return moved or storing.constant(move.op.evaluate(storing.constant_value(x), *move.args[1:]))
+
+
+def _strided(x: Tensor) -> Lazy | None:
+    if (move := _move_behind(x)) and (inner := _strided(move.args.input)):
+        return _moved(inner, move)
+    value = constant_value(x)
+    return None if value is None else storing.constant(value)
+
+
+def _repeats(matrix: Lazy) -> int:
+    """How many rows in turn are the same one."""
+    rows = matrix.merged()
+    return int(rows.groups[0][-1]) if rows.groups[0] and same(rows.stride(0), 0) else 1  # type: ignore[arg-type]
+
+
+def _every(step: int, matrix: Lazy) -> Any:
+    rows, columns = matrix.shape
+    groups = matrix.view([rows // step, step, columns])
+    firsts = groups and groups.slice(1, 0, 1)
+    value: Any = storing.constant_value(firsts or matrix)
+    return value[:, 0] if firsts else value[::step]
+
+
+def _dequantized(b: Tensor) -> NarrowMatrix | None:
     """Looks for `(codes - zeros) * scales`, behind any views."""
     moves = []
-    while (
-        b.node and b.node.op in (aten.view, aten.permute, aten.slice) and None not in b.static_shape
-    ):
-        moves.append(b.node)
-        b = b.node.args.input
-    if not (scaled := b.made_by(aten.mul)):
+    while move := _move_behind(b):
+        moves.append(move)
+        b = move.args.input
+    if not (scaled := b.made_by(aten.mul)) or None in b.static_shape:
         return None
-    codes, zeros = scaled.input.made_by(aten.sub) or (scaled.input, constant(0, F32))
-    if not (stored := codes.made_by(aten.to_dtype)) or not dtypes.is_integer(stored.input.dtype):
+    wide, zeros = scaled.input.made_by(aten.sub) or (scaled.input, constant(0, F32))
+    if not (stored := wide.made_by(aten.to_dtype)) or not dtypes.is_integer(stored.input.dtype):
         return None
     parts = []
-    for tensor in codes, zeros, scaled.other:
-        if (value := constant_value(tensor)) is None:
+    for tensor in stored.input, zeros, scaled.other:
+        lazy = _strided(tensor)
+        if not (lazy := lazy and lazy.expand(b.shape)):
             return None
-        value = np.broadcast_to(value, b.static_shape)  # type: ignore[arg-type]
-        for move in reversed(moves):
-            value = move.op.evaluate(value, *move.args[1:])
-        parts.append(value)
-    return QuantizedMatrix.of(*parts)
+        parts.append(reduce(_moved, reversed(moves), lazy))
+    block = math.gcd(*map(_repeats, parts[1:]))
+    codes, offsets, scales = map(_every, (1, block, block), parts)
+    codes = codes.astype(dtypes.working(codes.dtype), copy=False)
+    return NarrowMatrix.of_codes(codes, offsets, scales, block)
 
 
 @FORMS.on(aten.matmul)
@@ -69,8 +107,8 @@ def _matmul(product: Binary[Tensor], _: Tensor) -> Tensor | None:
     a, b = product
     if a.rank < 2 or b.rank != 2 or None in b.static_shape or 0 in a.static_shape + b.static_shape:
         return None
-    if a.dtype == F32 and b.numel >= _MIN_QUANTIZED and (weights := _dequantized(b)):
-        return op(QUANTIZED_MATMUL, a, weights)
+    if a.dtype == F32 and b.numel >= MIN_NARROW and (weights := _dequantized(b)):
+        return op(NARROW_MATMUL, a, weights)
     found = centred_bytes(a, (-1,))
     whole = constant_value(b) if found else None
     return _byte_product(found, whole) if found and whole is not None else None

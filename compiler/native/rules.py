@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I64, DType
+from onnx_lower.dialects.sizes import product
 from onnx_lower.dialects.torch.elementwise import ELEMENTWISE
 from onnx_lower.dialects.torch.movement import pad_pairs
 from onnx_lower.dialects.torch.operands import (
@@ -18,6 +19,7 @@ from onnx_lower.dialects.torch.operands import (
     Binary,
     Cat,
     Convolution,
+    Gather,
     Gelu,
     IndexPut,
     LayerNorm,
@@ -38,19 +40,36 @@ from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Node, values_in
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.torch_to_loops import NESTS
-from onnx_lower.native.kernels import convolutions, matrices, reductions, serial
+from onnx_lower.native.kernels import (
+    caches,
+    columns,
+    convolutions,
+    forests,
+    matrices,
+    reductions,
+    serial,
+    suppression,
+)
 from onnx_lower.native.kernels.attention import attention
 from onnx_lower.native.kernels.normalizing import normalize
 from onnx_lower.native.kernels.sorting import least_positions
 from onnx_lower.native.kernels.windows import MAX_TAPS
 from onnx_lower.native.llvm.instructions import Opcode, Own, instruction, is_computable, is_movable
 from onnx_lower.native.ops import (
+    APPEND,
     BYTE_MATMUL,
     LEAST,
-    QUANTIZED_MATMUL,
+    LEAVES,
+    NARROW_MATMUL,
+    RESAMPLE,
+    SUPPRESS,
+    Append,
     ByteProduct,
     Least,
-    QuantizedProduct,
+    Leaves,
+    NarrowProduct,
+    Resample,
+    Suppress,
 )
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Schedule
@@ -141,7 +160,45 @@ for _op in ELEMENTWISE:
         _from_loops(_op, accepts=partial(_has_instruction, _op), inlines=True)
 _from_loops(aten.to_dtype, aten.view_dtype, aten.full, aten.arange, inlines=True)
 _from_loops(aten.permute, aten.broadcast_to, aten.flip, computes=False, inlines=True)
-_from_loops(aten.slice, aten.index_select, aten.gather, aten.index, computes=False)
+_from_loops(aten.slice, aten.gather, aten.index, computes=False)
+
+
+_MANY_ROWS = 8
+
+
+def _takes_columns(x: Lazy, dim: int, site: Site) -> bool:
+    """Whether the same elements are taken from many rows that lie in memory."""
+    has_rows = dim == len(site.shape) - 1 and storing.guess(product(site.shape[:-1])) >= _MANY_ROWS
+    return has_rows and x.dtype == F32 and x.is_dense and columns.can_shuffle(site.schedule.target)
+
+
+@_rule(aten.index_select, computes=False)
+def _index_select(gather: Gather[Lazy], site: Site) -> Lazy:
+    schedule, x = site.schedule, storing.settled(site.schedule, gather.input)
+    if not _takes_columns(x, gather.dim, site):
+        return _mapped(aten.index_select, gather._replace(input=x), site)
+    indices = checked_offset(schedule, gather.index, x.shape[-1], 1)
+    return columns.take_columns(schedule, x, storing.view(schedule, indices, 1, site.shape[-1]))
+
+
+@_rule(RESAMPLE)
+def _resample(resample: Resample[Lazy], site: Site) -> Lazy:
+    x, dim, indices, weights = resample
+    schedule, x = site.schedule, storing.settled(site.schedule, x)
+    if _takes_columns(x, dim, site):
+        return columns.take_columns(schedule, x, indices, weights)
+    indices, weights = (storing.settled(schedule, each) for each in (indices, weights))
+    body, count, terms = Body(schedule, site.shape, is_deferred=True), site.shape[dim], []
+    for tap in range(storing.guess(indices.shape[0])):
+        index, weight = (storing.narrow(schedule, each, 0, tap, 1) for each in (indices, weights))
+        take = Gather(x, dim, storing.view(schedule, index, count))
+        weight = storing.view(schedule, weight, *replaced([1] * len(site.shape), dim, count))
+        terms.append(
+            site.apply(aten.mul, body.whole(NESTS[aten.index_select](take, site).value), weight)
+        )
+    y = site.buffer_like(x)
+    storing.store(schedule, reduce(partial(site.apply, aten.add), terms), y)
+    return y
 
 
 def _reduced(op: AnyOp, operands: Any, site: Site) -> Lazy:
@@ -290,6 +347,12 @@ def _index_put(put: IndexPut[Lazy], site: Site) -> Lazy:
     return y
 
 
+@_rule(APPEND, computes=False)
+def _append(cache: Append[Lazy], site: Site) -> Lazy:
+    y = site.destination or storing.fresh(site.dtype, site.shape)
+    return caches.append(site.schedule, site.shape, y, *cache[:3])
+
+
 # Along an axis.
 
 
@@ -306,6 +369,16 @@ def _running_product(total: Running[Lazy], site: Site) -> Lazy:
 @_rule(LEAST)
 def _least(least: Least[Lazy], site: Site) -> Lazy:
     return least_positions(site.schedule, least.keys, site.shape)
+
+
+@_rule(LEAVES)
+def _leaves(descent: Leaves[Lazy], site: Site) -> Lazy:
+    return forests.leaves(site.schedule, *descent)
+
+
+@_rule(SUPPRESS)
+def _suppress(boxes: Suppress[Lazy], site: Site) -> Lazy:
+    return suppression.survivors(site.schedule, site.shape, *boxes[:3])
 
 
 # Norms.
@@ -338,9 +411,9 @@ def _matmul(product: Binary[Lazy], site: Site) -> Lazy:
     return storing.view(schedule, matrices.matmul(schedule, shape, a, b), *site.shape)
 
 
-@_rule(QUANTIZED_MATMUL)
-def _quantized_matmul(product: QuantizedProduct[Lazy], site: Site) -> Lazy:
-    return matrices.quantized_matmul(site.schedule, site.shape, *product)
+@_rule(NARROW_MATMUL)
+def _narrow_matmul(product: NarrowProduct[Lazy], site: Site) -> Lazy:
+    return matrices.narrow_matmul(site.schedule, site.shape, *product)
 
 
 @_rule(BYTE_MATMUL)

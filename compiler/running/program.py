@@ -31,6 +31,7 @@ from onnx_lower.interpreter.precompute import precompute
 from onnx_lower.interpreter.profile import Profile
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.lowering.ir.reading import read_program
+from onnx_lower.lowering.ir.shortcuts import NO_SHORTCUTS, Shortcuts
 from onnx_lower.lowering.onnx_to_torch.dimension_names import Axis, tied_axes
 from onnx_lower.lowering.onnx_to_torch.walk import unsupported_nodes
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
@@ -184,7 +185,7 @@ class Program:
         if variation not in self._variants:
             with compiling():  # one thread at a time, so another may have made it meanwhile
                 if variation not in self._variants:
-                    graph = self._graph(variation)
+                    graph = self._graph(variation, self._shortcuts())
                     if self._edit:
                         self._edit(graph)
                     self._source.release()  # so that each weight goes as the engine packs it
@@ -201,7 +202,7 @@ class Program:
             self._source.release()
         return graph
 
-    def _graph(self, variation: _Variation) -> Graph:
+    def _graph(self, variation: _Variation, shortcuts: Shortcuts = NO_SHORTCUTS) -> Graph:
         module = self._source.module()
         if not self._relowers:
             return graph_of_lowered(module, self._engine)
@@ -213,7 +214,14 @@ class Program:
                 of = with_shape(of, ranks[name]) if name in ranks else of
                 inputs[at] = Input(name, of, dims if variation.trusts_names else ())
             module = with_inputs(module, inputs)
-        return lowered(module, FOR_INTERPRETER, declared_ranks=False)
+        return lowered(module, FOR_INTERPRETER, declared_ranks=False, shortcuts=shortcuts)
+
+    def _shortcuts(self) -> Shortcuts:
+        if self._engine != "native":
+            return NO_SHORTCUTS
+        from onnx_lower.native.shortcuts import NativeShortcuts
+
+        return NativeShortcuts()
 
     def _planned(self, graph: Graph) -> Plan:
         if self._engine == "native":

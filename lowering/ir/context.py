@@ -10,6 +10,7 @@ from onnx_lower.dialects.torch.record import AnyOp, TorchOp, op_named
 
 if TYPE_CHECKING:
     from onnx_lower.lowering.ir.builder import Builder
+    from onnx_lower.lowering.ir.shortcuts import Shortcuts
     from onnx_lower.lowering.ir.tensor import Tensor
 
 _P = ParamSpec("_P")
@@ -37,3 +38,7 @@ def require(condition: Truth, message: str) -> None:
     """Fails at once where it can decide, and otherwise asserts at run time."""
     if condition is not True:
         current().require(condition, message)
+
+
+def shortcuts() -> Shortcuts:
+    return current().graph.shortcuts

@@ -20,6 +20,7 @@ from onnx_lower.dialects.sizes import Expression, symbols
 from onnx_lower.dialects.torch.record import OPS, AnyOp, TensorInfo, TorchOp, ValueInfo
 from onnx_lower.dialects.torch.syntax import OWN_ATTRIBUTES
 from onnx_lower.dialects.types import TorchType
+from onnx_lower.lowering.ir.shortcuts import NO_SHORTCUTS, Shortcuts
 
 if TYPE_CHECKING:
     from onnx_lower.lowering.ir.tensor import Tensor
@@ -131,6 +132,7 @@ class Graph:
     attributes: dict[str, Attribute] = field(default_factory=dict)  # of the module, carried along
     outlined: dict[object, Function] | None = None  # None where decompositions must make no calls
     unwanted: Mapping[AnyOp, Any] = field(default_factory=dict)  # a decomposition for each
+    shortcuts: Shortcuts = NO_SHORTCUTS  # of the engine that it is lowered for
 
     def callees(self) -> list[Function]:
         calls = (node.operands_of(CALL) for node in self.body.walk())

@@ -25,6 +25,7 @@ from onnx_lower.lowering.ir.control import Undecided, if_else
 from onnx_lower.lowering.ir.graph import Attributes, Graph, Keyed
 from onnx_lower.lowering.ir.reading import append_foreign, outer_values
 from onnx_lower.lowering.ir.rules import Rules
+from onnx_lower.lowering.ir.shortcuts import NO_SHORTCUTS, Shortcuts
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.onnx_to_torch.dimension_names import NewTie, Ties
 from onnx_lower.lowering.onnx_to_torch.function_bodies import function_body
@@ -305,7 +306,11 @@ def unsupported_nodes(module: ModuleOp, keep: Sequence[str] = ()) -> list[str]:
 
 
 def lower_module(
-    module: ModuleOp, rules: Rules | None, declared_ranks: bool = True, keep: Sequence[str] = ()
+    module: ModuleOp,
+    rules: Rules | None,
+    declared_ranks: bool = True,
+    keep: Sequence[str] = (),
+    shortcuts: Shortcuts = NO_SHORTCUTS,
 ) -> Graph:
     """With `declared_ranks`, an output whose rank depends on sizes gets the declared one."""
     main = main_function(module)
@@ -319,7 +324,7 @@ def lower_module(
     ties, unsupported = Ties(inputs_of(main)), _unsupported(module, kept)
     while True:
         with suppress(NewTie):
-            return _lower(module, rules, ties, kept, unsupported, declared_ranks)
+            return _lower(module, rules, ties, kept, unsupported, declared_ranks, shortcuts)
 
 
 def _lower(
@@ -329,6 +334,7 @@ def _lower(
     kept: Set[Operation],
     unsupported: dict[Operation, str],
     declared_ranks: bool,
+    shortcuts: Shortcuts,
 ) -> Graph:
     main = main_function(module)
     attributes = {
@@ -337,7 +343,7 @@ def _lower(
         if name not in (OPSETS, DEFAULTED_INPUTS)
     }
     outputs = [y if declared_ranks else y._replace(rank=None) for y in outputs_of(main)]
-    graph = Graph(inputs_of(main), outputs, attributes=attributes)
+    graph = Graph(inputs_of(main), outputs, attributes=attributes, shortcuts=shortcuts)
     with Builder(graph, rules) as builder:
         walk = _Walk(module, kept)
         walk.problems.update(unsupported)
@@ -348,7 +354,7 @@ def _lower(
         except (Invalid, Unsupported) as error:
             walk.problems[main] = str(error)
     if walk.problems and walk.splits and declared_ranks:  # perhaps a declaration is stale
-        return _lower(module, rules, ties, kept, unsupported, declared_ranks=False)
+        return _lower(module, rules, ties, kept, unsupported, False, shortcuts)
     if walk.problems:
         raise LoweringError([problem for problem in walk.problems.values() if problem])
     if any(result is None for result in graph.body.results):

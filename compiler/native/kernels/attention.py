@@ -1,14 +1,22 @@
-"""Fused attention: the scores of a few queries at a time, which never leave the cache."""
+"""Fused attention: the scores of a few queries at a time, which never leave the cache.
+
+For a prompt, keys and values are packed for the tiled product. A decoder's step has too few queries
+to pay for that, and reads them where they lie.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
 from onnx_lower.dialects.dtypes import F32
-from onnx_lower.dialects.sizes import product
+from onnx_lower.dialects.sizes import product, select
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.kernels.matrices import row_loops
 from onnx_lower.native.kernels.normalizing import softmax
 from onnx_lower.native.kernels.tiles import Tile, multiply_rows, pack, tile_for
+from onnx_lower.native.llvm.assembly import Value, Variable, sums_of
 from onnx_lower.native.llvm.instructions import Own
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number
@@ -18,6 +26,8 @@ from onnx_lower.native.schedule.lazy import Lazy, combined
 from onnx_lower.native.schedule.rows import row_function
 
 _QUERIES = 48  # a multiple of every tile's height
+_FEW_QUERIES = 4
+_KEY_BLOCK = 64  # values that are summed while they are in the nearest cache
 
 
 def _tiling(
@@ -41,52 +51,97 @@ def _tiling(
     }
 
 
+class _Plan(NamedTuple):
+    key_tile: Tile
+    value_tile: Tile
+    ranks: tuple[int, ...]  # of the loops over the queries' rows, and over the heads of k and of v
+    is_masked: bool
+    are_few: bool | None  # the queries; None where that is known only at run time
+
+
+def _start(f: KernelCode, name: str, rank: int, number: Value) -> Value:
+    coordinates = f.unravel(number, f.several(f"{name}_size", rank)[1:])
+    places = zip(coordinates, f.several(f"{name}_stride", rank))
+    return f.pointer(name).at(sum((at * stride for at, stride in places), f.size(0)))
+
+
+def _score_in_place(f: KernelCode, query: Value, keys: Value, scores: Value) -> None:
+    together, zero = min(f.lanes, 8), f.constant(0, "float", f.lanes)
+    with f.loop(0, f["keys"], together) as first:
+        rows = [keys.at((first + at).min(f["keys"] - 1) * f["k_pitch"]) for at in range(together)]
+        sums = [Variable(zero) for _ in rows]
+        for at, mask in f.vectors(f["depth"], f.lanes):
+            factors = query.at(at).load("float", f.lanes, mask) * f.real("scale")
+            for row, total in zip(rows, sums):
+                total.set(row.at(at).load("float", f.lanes, mask).times_plus(factors, total.get()))
+        scores.at(first).store(sums_of([total.get() for total in sums]))
+
+
+def _mix_in_place(f: KernelCode, weights: Value, values: Value, out: Value) -> None:
+    zero = f.constant(0, "float", f.lanes)
+    with f.loop(0, f["columns"], f.lanes) as column:
+        out.at(column).store(zero)
+    with f.loop(0, f["keys"], _KEY_BLOCK) as first, f.loop(0, f["columns"], 4 * f.lanes) as left:
+        columns = [left + at * f.lanes for at in range(4)]
+        masks = [f.first_lanes(f["columns"] - column, f.lanes) for column in columns]
+        sums = [Variable(zero) for _ in columns]
+        with f.loop(first, (first + _KEY_BLOCK).min(f["keys"])) as key:
+            weight, row = weights.at(key).load().splat(f.lanes), values.at(key * f["v_pitch"])
+            for column, mask, total in zip(columns, masks, sums):
+                total.set(
+                    row.at(column).load("float", f.lanes, mask).times_plus(weight, total.get())
+                )
+        for column, mask, total in zip(columns, masks, sums):
+            place = out.at(column)
+            place.store(place.load("float", f.lanes, mask) + total.get(), mask)
+
+
+def _ways(f: KernelCode, plan: _Plan) -> Iterator[bool]:
+    """Runs its loop's body for few queries and for many, as far as each can happen."""
+    if plan.are_few is None:
+        return map(bool, f.cases((f["queries"] <= _FEW_QUERIES).cast("zext", "i64"), [0, 1]))
+    return iter([plan.are_few])
+
+
 @task
-def _attention(f: KernelCode, key_tile: Tile, value_tile: Tile, rank: int, masked: bool) -> None:
+def _attention(f: KernelCode, plan: _Plan) -> None:
     number, scores = f.parameters[2:]
     head, block = f.unravel(number, [f["down"]])
-    first, rows = (
-        head * f["queries"] + block * _QUERIES,
-        (f["queries"] - block * _QUERIES).min(_QUERIES),
-    )
-    keys, pitch, width = (
-        f["keys"],
-        f["key_panels"] * key_tile.width,
-        f["value_panels"] * value_tile.width,
-    )
+    first, keys = head * f["queries"] + block * _QUERIES, f["keys"]
+    rows = (f["queries"] - block * _QUERIES).min(_QUERIES)
+    pitch, width = f["key_panels"] * plan.key_tile.width, f["value_panels"] * plan.value_tile.width
     starts, out = f.stack("ptr", _QUERIES), scores.at(f["scores"])
     with f.loop(0, rows) as row:
-        places = zip(f.unravel(first + row, f.several("size", rank)[1:]), f.several("stride", rank))
-        starts.at(row, "ptr").store(
-            f.pointer("q").at(sum((at * stride for at, stride in places), f.size(0)))
-        )
-    own_keys = f.pointer("k").at(head * f["depth"] * pitch)
-    multiply_rows(
-        f,
-        key_tile,
-        rows,
-        lambda row: starts.at(row, "ptr").load("ptr"),
-        f["depth"],
-        own_keys,
-        f["key_panels"],
-        scores,
-    )
+        starts.at(row, "ptr").store(_start(f, "q", plan.ranks[0], first + row))
+
+    def query(row: Value) -> Value:
+        return starts.at(row, "ptr").load("ptr")
+
+    def weights(row: Value) -> Value:
+        return scores.at(row * pitch)
+
+    for are_few in _ways(f, plan):
+        if are_few:
+            with f.loop(0, rows) as row:
+                _score_in_place(f, query(row), _start(f, "k", plan.ranks[1], head), weights(row))
+        else:
+            panels = f.pointer("packed_k").at(head * f["depth"] * pitch)
+            multiply_rows(
+                f, plan.key_tile, rows, query, f["depth"], panels, f["key_panels"], scores
+            )
     with f.loop(0, rows) as row:
-        if masked:
-            f.run("mask", first + row, 1, 0, keys, scores.at(row * pitch), pitch)
+        if plan.is_masked:
+            f.run("mask", first + row, 1, 0, keys, weights(row), pitch)
         # Dividing the results instead would be less work, but their sums could overflow first.
-        softmax(f, scores.at(row * pitch), keys)
-    own_values = f.pointer("v").at(head * keys * width)
-    multiply_rows(
-        f,
-        value_tile,
-        rows,
-        lambda row: scores.at(row * pitch),
-        keys,
-        own_values,
-        f["value_panels"],
-        out,
-    )
+        softmax(f, weights(row), keys)
+    for are_few in _ways(f, plan):
+        if are_few:
+            with f.loop(0, rows) as row:
+                values = _start(f, "v", plan.ranks[2], head)
+                _mix_in_place(f, weights(row), values, out.at(row * width))
+        else:
+            panels = f.pointer("packed_v").at(head * keys * width)
+            multiply_rows(f, plan.value_tile, rows, weights, keys, panels, f["value_panels"], out)
     f.run("epilogue", first, rows, 0, f["columns"], out, width)
 
 
@@ -114,17 +169,31 @@ def attention(
         for x in (q, k, v)
     )
     key_tile, value_tile = tile_for(schedule.target, keys), tile_for(schedule.target, size, keys)
-    k = storing.apply(schedule, aten.mul, F32, k.shape, k, storing.scalar(scale, F32))
-    q = storing.with_contiguous_rows(schedule, q)
-    sizes, strides = zip(*row_loops(q) or [(1, 0)])
-    arguments = numbered(size=sizes, stride=strides) | {
-        "q": storing.pointer(q),
-        "k": pack(
-            schedule,
-            storing.settled(schedule, k).permute([*range(rank), rank + 1, rank]),
-            key_tile.width,
-        ),
-        "v": pack(schedule, storing.settled(schedule, v), value_tile.width),
+    are_few = queries <= _FEW_QUERIES
+    q, k, v = (storing.settled(schedule, x) for x in (q, k, v))
+    arguments: dict[str, Any] = {"scale": float(scale)}
+    if are_few is not True:
+        to_pack = select(are_few, 0, keys)
+        used_k, used_v = (storing.narrow(schedule, x, rank, 0, to_pack) for x in (k, v))
+        used_k = storing.apply(
+            schedule, aten.mul, F32, used_k.shape, used_k, storing.scalar(scale, F32)
+        )
+        columns = used_k.permute([*range(rank), rank + 1, rank])
+        arguments["packed_k"] = pack(schedule, columns, key_tile.width)
+        arguments["packed_v"] = pack(schedule, used_v, value_tile.width)
+    ranks = []
+    for name, x in zip("qkv", (q,) if are_few is False else (q, k, v)):
+        x = storing.with_contiguous_rows(schedule, x)
+        if name != "q":
+            x = storing.dense(schedule, x) if x.groups[rank][1:] else x
+            arguments[f"{name}_pitch"] = x.stride(rank)
+        sizes, strides = zip(*row_loops(x, 1 if name == "q" else 2) or [(1, 0)])
+        arguments |= numbered(**{f"{name}_size": sizes, f"{name}_stride": strides})
+        arguments[name] = storing.pointer(x)
+        ranks.append(len(sizes))
+    known = are_few if isinstance(are_few, bool) else None
+    plan = _Plan(key_tile, value_tile, tuple(ranks), mask is not None, known)
+    arguments |= {
         "mask": mask
         and _mask_adder(
             schedule,
@@ -134,7 +203,7 @@ def attention(
     }
 
     def launch(epilogue: Call) -> None:
-        code = _attention(schedule.target, key_tile, value_tile, len(sizes), mask is not None)
+        code = _attention(schedule.target, plan)
         tiled = product(batch), queries, keys, size, key_tile.width, value_tile.width
         schedule.add(
             code,

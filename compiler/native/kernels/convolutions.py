@@ -89,8 +89,8 @@ def _convolve(
         and math.prod(kernel) <= MAX_TAPS
     ):
         x = storing.with_contiguous_rows(schedule, x, whole_axes=True)
-        vectors = constant_pointer(
-            packed(weights.reshape(1, filters, -1).swapaxes(1, 2), schedule.target.lanes)
+        vectors = packed(
+            schedule, weights.reshape(1, filters, -1).swapaxes(1, 2), schedule.target.lanes
         )
         return channelwise(
             schedule,
@@ -132,7 +132,7 @@ def _convolve(
             .transpose(order)
             .reshape(groups, -1, each)
         )
-        right = constant_pointer(packed(matrices, tile.width))
+        right = packed(schedule, matrices, tile.width)
     else:
         arranged = storing.view(schedule, w, groups, each, channels, *kernel).permute(order)
         right = pack(

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from onnx_lower.dialects.sizes import Size, ceil_div, product
-from onnx_lower.native.kernels.quantized import expand_panel
+from onnx_lower.native.kernels.narrow import Coding, NarrowMatrix, Panel
+from onnx_lower.native.kernels.rounded import multiply_records
 from onnx_lower.native.kernels.tiles import Tile, multiply_tile, upcoming_lines
 from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
@@ -25,6 +26,7 @@ from onnx_lower.native.schedule.commands import (
 
 _BLOCK_ROWS = 132
 _TASK_MULTIPLIES = 1 << 18
+_FETCH_ROWS = 7  # fetching the weights takes about as long as multiplying this many rows
 
 
 class Taps(NamedTuple):
@@ -68,7 +70,8 @@ def _tiling(
     pointers = rounded_up(8 * taps * height, LINE)
     return {
         "tasks": batches * panels * down,
-        "scratch": pointers + 4 * depth * width * expands,
+        "scratch": pointers + 4 * rounded_up(depth, 16) * width * expands,
+        "is_shared": batches * (rows + _FETCH_ROWS) * panels * work >= _TASK_MULTIPLIES,
         "expanded": pointers,
         "tall": tall,
         "panels": panels,
@@ -121,14 +124,17 @@ def point_at_rows(
 
 
 @task
-def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, weight_bits: int) -> None:
+def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding | None) -> None:
     number, pointers = f.parameters[2:]
     batch, outer, inner = f.unravel(number, [f["outer"], f["inner"]])
     by_panels, depth, taps = f["by_panels"].ne(0), f["depth"], f["taps"]
     index, block = by_panels.select(outer, inner), by_panels.select(inner, outer)
-    if weight_bits < 32:
-        panel = pointers.at(f["expanded"], "i8")
-        expand_panel(f, tile, weight_bits, index, panel)
+    if coding:
+        panel, narrow = pointers.at(f["expanded"], "i8"), Panel(f, tile, coding, index)
+        expands = f["rows"] > f["rows_in_passing"]
+        if not coding.takes_records:
+            with f.when(expands):
+                narrow.expand(panel)
     else:
         panel = f.pointer("right").at(
             (batch * f["right_step"] + index) * taps * depth * tile.width, tile.element
@@ -143,12 +149,18 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, weight_bits: in
         rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
         point_at_rows(f, pointers, left, _places(f, rows, rank), spatial, tile.element)
         height = (end - top).min(tile.rows)
-        upcoming = (
-            upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)
-            if weight_bits == 32
-            else panel
-        )
-        multiply_tile(f, tile, height, pointers, taps, depth, panel, out, tile.width, upcoming)
+        operands = height, pointers, taps, depth, panel, out, tile.width
+        if coding and coding.takes_records:
+            for is_full in f.cases((height > 1).cast("zext", "i64"), [0, 1]):
+                multiply_records(narrow, pointers, tile.rows if is_full else 1, out)
+        elif coding:
+            with f.when(expands):
+                multiply_tile(f, tile, *operands, narrow.upcoming((top - start) // tile.rows))
+            with f.when(~expands):
+                narrow.multiply_row(pointers.load("ptr"), out)
+        else:
+            upcoming = upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)
+            multiply_tile(f, tile, *operands, upcoming)
         width = (f["columns"] - column).min(tile.width)
         f.run(
             "epilogue",
@@ -167,20 +179,21 @@ class Product(NamedTuple):
     tile: Tile
     left: Pointer
     loops: Sequence[tuple[Size, Size]]  # of the rows: sizes, and strides where there are no taps
-    right: dict[str, Any]  # its pointer, or the arguments of `expand_panel`
+    right: dict[str, Any]  # its pointer, or the arguments of a narrow matrix
     rows: Size
     columns: Size
     depth: Size
     batches: Size = 1
     groups: bool = False
     taps: Taps | None = None
-    weight_bits: int = 32
+    narrow: NarrowMatrix | None = None
 
     def launch(self, schedule: Schedule, epilogue: Call) -> None:
         sizes, strides = zip(*self.loops or [(1, 0)])
         kernel, tile = self.taps.kernel if self.taps else (), self.tile
+        narrow = self.narrow
         schedule.add(
-            _product(schedule.target, tile, len(sizes), len(kernel), self.weight_bits),
+            _product(schedule.target, tile, len(sizes), len(kernel), narrow and narrow.coding),
             _tiling,
             (
                 self.batches,
@@ -190,7 +203,7 @@ class Product(NamedTuple):
                 product(kernel),
                 tile.rows,
                 tile.width,
-                int(self.weight_bits < 32),
+                int(narrow is not None),
             ),
             **numbered(size=sizes, stride=strides),
             **(self.taps.arguments if self.taps else {}),
@@ -204,5 +217,6 @@ class Product(NamedTuple):
             left_step=self.depth if self.groups else 0,
             row_step=0 if self.groups else self.rows,
             column_step=self.columns if self.groups else 0,
+            rows_in_passing=int(bool(narrow and narrow.decodes_in_passing)),
             epilogue=epilogue,
         )

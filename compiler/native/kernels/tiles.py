@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from onnx_lower.dialects.dtypes import F32, Array, DType
 from onnx_lower.dialects.sizes import Size, ceil_div, same
+from onnx_lower.native.kernels.dots import dot_bytes, has_byte_dot
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, kernel
 from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.runtime.memory import aligned_empty
 from onnx_lower.native.runtime.state import LINE
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Buffer, Pointer, Schedule, blocks
 from onnx_lower.native.schedule.lazy import Lazy
 
-_SHORT_SUM = 4096  # terms; in float32, a sum of far more would drift
+SHORT_SUM = 4096  # terms; in float32, a sum of far more would drift
 
 
 class Tile(NamedTuple):
@@ -34,37 +35,23 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
+def _cost(needed: int, vectors: int) -> float:
+    """With few rows, threads share out the panels, and an odd number leaves one of them waiting."""
+    panels: int = blocks(needed, vectors)
+    is_uneven = panels % 2 and 1 < panels < 20
+    return panels * vectors * ({1: 1.4, 2: 1.06, 3: 1.02}.get(vectors, 1) + 0.03 * is_uneven)
+
+
 def tile_for(target: Target, columns: Size, terms: Size = 0, element: str = "float") -> Tile:
     """The widest shape that wastes the fewest lanes."""
     heights = {4: 6, 3: 8, 2: 12, 1: 12} if target.registers == 32 else {2: 6, 1: 8}
     lanes = target.vector_bytes // BYTES[element]
-    if element == "i32" and not target.has("avx512vnni"):  # the dot product needs spare registers
+    if element == "i32" and not has_byte_dot(target):  # the dot product needs spare registers
         heights = {2: 6 if target.registers == 32 else 4, 1: 6}
     vectors = max(heights)
     if isinstance(columns, int):
-        needed = blocks(columns, lanes)
-        slowdown = {1: 1.4, 2: 1.06, 3: 1.02}
-        vectors = min(
-            heights, key=lambda count: blocks(needed, count) * count * slowdown.get(count, 1)
-        )
-    return Tile(heights[vectors], vectors, lanes, element, (terms <= 4 * _SHORT_SUM) is not True)
-
-
-def _dot_bytes(total: Value, a: Value, b: Value) -> Value:
-    f, lanes = total.f, total.lanes
-    assert isinstance(f, KernelCode)
-    if f.target.has("avx512vnni"):
-        return f.call(
-            "llvm.x86.avx512.vpdpbusd.512",
-            [total, a.bits("i8", 64), b.bits("i8", 64)],
-            "i32",
-            lanes,
-        )
-    a, b = a.bits("i16", 2 * lanes), b.bits("i16", 2 * lanes)
-    for left, right in (a & 255, (b << 8) >> 8), (a.binary("lshr", 8), b >> 8):
-        products = left.cast("sext", "i32") * right.cast("sext", "i32")
-        total += products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
-    return total
+        vectors = min(heights, key=partial(_cost, blocks(columns, lanes)))
+    return Tile(heights[vectors], vectors, lanes, element, (terms <= 4 * SHORT_SUM) is not True)
 
 
 @kernel("ptr", "i64", "i64", "ptr", "ptr", "i64", "ptr")
@@ -98,7 +85,7 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
                     total.set(
                         left.times_plus(vector, total.get())
                         if left.is_float
-                        else _dot_bytes(total.get(), left, vector)
+                        else dot_bytes(total.get(), left, vector)
                     )
 
     if not tile.long:
@@ -109,8 +96,8 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
         return
     for _, place in places:
         place.store(zero)
-    with f.loop(0, taps) as tap, f.loop(0, depth, _SHORT_SUM) as start:
-        add_terms(tap, start, (start + _SHORT_SUM).min(depth))
+    with f.loop(0, taps) as tap, f.loop(0, depth, SHORT_SUM) as start:
+        add_terms(tap, start, (start + SHORT_SUM).min(depth))
         for total, place in places:
             place.store(place.load(element, lanes) + total.get())
             total.set(zero)
@@ -166,17 +153,17 @@ def upcoming_lines(tile: Tile, panel: Value, depth: Value, turn: Value) -> Value
     )
 
 
-def packed(matrices: Array, width: int, dtype: DType = F32) -> Array:
+def packed(schedule: Schedule, matrices: Array, width: int, dtype: DType = F32) -> Pointer:
     """[batch, depth, columns] as [batch, panels, depth, width], padded with zeros."""
     batch, depth, columns = matrices.shape
-    result = aligned_empty((batch, blocks(columns, width), depth, width), dtype)
+    result = schedule.weights.empty((batch, blocks(columns, width), depth, width), dtype)
     whole = columns // width
     result[:, :whole] = (
         matrices[..., : whole * width].reshape(batch, depth, whole, width).swapaxes(1, 2)
     )
     result[:, whole:] = 0
     result[:, whole:, :, : columns % width] = matrices[:, None, :, whole * width :]
-    return result
+    return constant_pointer(result)
 
 
 def constant_pointer(array: Array) -> Pointer:

@@ -273,7 +273,7 @@ def launcher(
         matrices = (
             (whole @ to_points.T).transpose(3, 2, 1, 0).reshape(-1, pieces * channels, filters)
         )
-    right, panels = constant_pointer(packed(matrices, tile.width)), blocks(filters, tile.width)
+    right, panels = packed(schedule, matrices, tile.width), blocks(filters, tile.width)
     points, bounds_pointer = len(matrices), constant_pointer(bounds)
     (batch, image_pitch), counts = direct.loops[0], [size for size, _ in direct.loops[1:]]
     tiles = [ceil_div(count, _OUTPUTS * gap) * gap for count, gap in zip(counts, window.dilations)]

@@ -15,7 +15,7 @@ from functools import reduce
 import numpy as np
 
 from onnx_lower.dialects.dtypes import F32, Array
-from onnx_lower.native.llvm.assembly import Value, Variable, joined
+from onnx_lower.native.llvm.assembly import Value, Variable, sums_of
 from onnx_lower.native.llvm.kernel import KernelCode
 from onnx_lower.native.schedule.exactness import Scrutiny
 
@@ -86,10 +86,7 @@ class Guard:
         ample = zero.like(1e30)
         inside = [pixel.ne(f.pointer("outside")) for pixel in pixels]
         vectors = [real.select(total.get(), ample) for real, total in zip(inside, sums)]
-        totals = joined([*vectors, *[ample] * (_LINE - len(pixels))])
-        while totals.lanes > _LINE:
-            evens, odds = (totals.shuffle(range(start, totals.lanes, 2)) for start in (0, 1))
-            totals = evens + odds
+        totals = sums_of([*vectors, *[ample] * (_LINE - len(pixels))])
         self.allowed.set(self.allowed.get().min(totals))
         self.poison.set(totals.times_plus(0, self.poison.get()))  # NaN unless all are finite
 

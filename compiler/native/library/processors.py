@@ -28,9 +28,9 @@ _X86_FEATURES = {
 _V2, _V3, _V4, _VNNI, _VBMI = ([*_X86_FEATURES][:count] for count in (5, 11, 16, 17, 18))
 _RV64GC = ["m", "a", "f", "d", "c"]
 _RV64GCV = [*_RV64GC, "v", "unaligned-scalar-mem", "unaligned-vector-mem"]
-_ARM_NAMES = (
-    "cortex-a53 cortex-a55 cortex-a72 cortex-a76 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"
-)
+_FIRST_ARMS = ["generic", "cortex-a53", "cortex-a72"]
+_LATER_ARMS = ["cortex-a55", "cortex-a76", *(f"neoverse-{n}" for n in ("n1", "n2", "v1", "v2"))]
+_CAPABILITY_BITS = {"dotprod": 20, "v": ord("v") - ord("a")}  # in Linux's AT_HWCAP
 
 # Each family's first is its default. A name that LLVM has for a chip also tunes the code.
 PROCESSORS: dict[str, dict[str, list[str]]] = {
@@ -44,7 +44,8 @@ PROCESSORS: dict[str, dict[str, list[str]]] = {
         "cascadelake": _VNNI,
         **dict.fromkeys(["icelake-server", "sapphirerapids", "znver4", "znver5"], _VBMI),
     },
-    "aarch64": {name: ["neon"] for name in ("generic", *_ARM_NAMES.split())},
+    "aarch64": {name: ["neon"] for name in _FIRST_ARMS}
+    | {name: ["neon", "dotprod"] for name in _LATER_ARMS},
     "riscv64": {"rv64gc": _RV64GC, "rv64gcv": _RV64GCV},
 }
 _BASELINES = {"x86_64": "x86-64", "aarch64": "generic", "riscv64": "generic-rv64"}
@@ -69,7 +70,10 @@ def library_target(triple: str | None, cpu: str | None) -> Target:
     known, is_host = PROCESSORS[family], family == family_of(host.triple)
     if is_host and (cpu in ("host", "native") or not (cpu or triple)):
         features = [name for name in max(known.values(), key=len) if host.has(name)]
-        features, name = features if host.is_x86 else next(iter(known.values())), host.cpu
+        features, name = (
+            features if host.is_x86 or host.is_arm else next(iter(known.values())),
+            host.cpu,
+        )
     elif (name := cpu or next(iter(known))) in known:
         features = known[name]
     else:
@@ -128,7 +132,5 @@ def _x86_fits(f: FunctionCode) -> Value:
 def processor_fits(f: FunctionCode) -> Value:
     if f.target.is_x86:
         return _x86_fits(f)
-    if f.target.has("v"):
-        capabilities = f.call("getauxval", [16], "i64")  # AT_HWCAP has a bit for each letter
-        return (capabilities & 1 << ord("v") - ord("a")).ne(0)
-    return f.constant(1, "i1")
+    needed = sum(1 << bit for name, bit in _CAPABILITY_BITS.items() if f.target.has(name))
+    return (f.call("getauxval", [16], "i64") & needed).eq(needed) if needed else f.constant(1, "i1")

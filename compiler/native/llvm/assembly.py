@@ -122,10 +122,12 @@ class Value:
         return self.cast("bitcast", element, lanes)
 
     def any(self) -> Value:
-        return self.bits(f"i{self.lanes}", 0).ne(0)
+        return self.bits(f"i{self.lanes}", 0).ne(0) if self.lanes else self
 
     def by_lanes(self, function: str, *others: Value) -> Value:
         """Calls a function of the C library on each lane."""
+        if not self.lanes:
+            return self.f.call(function, [self, *others], self.element)
         result = Value(self.f, self.element, self.lanes, "poison")
         for at in range(self.lanes):
             y = self.f.call(function, [x.lane(at) for x in (self, *others)], self.element)
@@ -133,12 +135,16 @@ class Value:
         return result
 
     def splat(self, lanes: int) -> Value:
+        if not lanes:
+            return self
         first = self.f.emit(
             self.element, 1, f"insertelement <1 x {self.element}> poison, {self}, i32 0"
         )
         return first.shuffle([0] * lanes)
 
     def lane(self, index: int) -> Value:
+        if not self.lanes:
+            return self
         return self.f.emit(self.element, 0, f"extractelement {self}, i32 {index}")
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
@@ -218,6 +224,18 @@ def joined(parts: Sequence[Value]) -> Value:
         pairs = zip(parts[::2], [*parts[1::2], None])
         parts = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
     return parts[0]
+
+
+def sums_of(vectors: Sequence[Value]) -> Value:
+    """A lane for the sum of each vector's lanes. Their number is a power of two."""
+    count = len(vectors)
+    while len(vectors) > 1 or vectors[0].lanes > count:
+        pairs = zip(vectors[::2], [*vectors[1::2], None])
+        lanes = vectors[0].lanes * (2 if len(vectors) > 1 else 1)
+        vectors = [
+            a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b) for a, b in pairs
+        ]
+    return vectors[0]
 
 
 class Code:
@@ -348,6 +366,11 @@ class Code:
             yield index, None
         with self.when(whole < count):
             yield whole, self.first_lanes(count - whole, lanes)
+
+    def masked_vectors(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+        """`vectors` in half the code, for a body that takes far longer than making a mask."""
+        with self.loop(0, count, lanes) as index:
+            yield index, self.first_lanes(count - index, lanes)
 
     def unravel(self, index: Value, sizes: Sequence[Value]) -> list[Value]:
         """Row-major coordinates. The first axis has no entry in `sizes`."""

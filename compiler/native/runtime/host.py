@@ -25,6 +25,7 @@ from onnx_lower.native.schedule.commands import Buffer
 from onnx_lower.native.schedule.fusing import NOTHING, Fuser
 
 SCALAR_OPS = {SIZE, DRAW, aten.item, aten.truth, aten.runtime_assert}
+_STRIDED = {*VIEWS, aten.slice, aten.permute, aten.broadcast_to}
 
 
 class Held(NamedTuple):
@@ -32,6 +33,21 @@ class Held(NamedTuple):
 
     block: Number
     address: Number
+
+
+def _postponed(run: Sequence[Node], following: Node) -> dict[Node, None]:
+    """The views of earlier results that are not needed yet. Ending the run would copy them."""
+    computed: set[Any] = set()
+    for node in run:
+        if node.op not in _STRIDED or node.args.input in computed:
+            computed.update(node.results)
+    needed, later = set(values_used_by(following, sizes=True)), []
+    for node in reversed(run):
+        if node.results[0] in computed or node.results[0] in needed:
+            needed.update(values_in(node.args))
+        else:
+            later.append(node)
+    return dict.fromkeys(reversed(later))
 
 
 def _steps(nodes: Sequence[Node]) -> Iterator[Node | list[Node]]:
@@ -46,8 +62,10 @@ def _steps(nodes: Sequence[Node]) -> Iterator[Node | list[Node]]:
         else:
             ends_run = not made.keys().isdisjoint(values_used_by(node))
         if run and ends_run:
-            yield run
-            run, made = [], {}
+            later = {} if has_kernel else _postponed(run, node)
+            if len(later) < len(run):
+                yield [each for each in run if each not in later]
+            run, made = list(later), {each.results[0]: each for each in later}
         if has_kernel:
             run.append(node)
             made[node.results[0]] = node

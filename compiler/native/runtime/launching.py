@@ -60,6 +60,7 @@ class Launcher:
         self._table(command.call, tiling)
         self._fill(start + state.TASKS, tiling["tasks"])
         self._fill(start + state.SCRATCH_BYTES, tiling.get("scratch", 0))
+        self._fill(start + state.IS_SHARED, tiling.get("is_shared", 1))
         self._fill(start + state.SUBJECT, code.subject(command.origin))
         code.emit(Op.LAUNCH, start)
         name = command.call.kernel.name.partition(".")[0]

@@ -68,7 +68,7 @@ def _launch(f: FunctionCode) -> None:
     kernel, table = word(command, state.KERNEL, "ptr"), command.at(len(state.COMMAND), "i64")
     with f.loop(0, tasks, count * _WAVE) as first:
         wave = (tasks - first).min(count * _WAVE)
-        together = has_workers.ne(0) & (wave > 1)
+        together = has_workers.ne(0) & (wave > 1) & word(command, state.IS_SHARED).ne(0)
         with f.when(~together), f.loop(first, first + wave) as number:
             f.call(kernel, [table, session, number, scratch])
         with f.when(together):

@@ -25,7 +25,7 @@ BLOCK = NEXT, PREVIOUS, LOW, HIGH, USERS, IS_APART = range(6)
 # A slot is memory that lasts from run to run, and only grows.
 SLOT = ADDRESS, CAPACITY = range(2)
 # A command is these words, and then its kernel's table.
-COMMAND = TASKS, SCRATCH_BYTES, SUBJECT, NANOSECONDS, KERNEL = range(5)
+COMMAND = TASKS, SCRATCH_BYTES, IS_SHARED, SUBJECT, NANOSECONDS, KERNEL = range(6)
 
 (
     SELF,  # the session's address, in a library

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 from onnx_lower.dialects.dtypes import Array, DType
@@ -13,10 +13,14 @@ from onnx_lower.dialects.sizes import Size
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.runtime.code import Number
+from onnx_lower.native.runtime.memory import WeightMemory
+
+_Made = TypeVar("_Made")
 
 TASK_ELEMENTS = 1 << 13  # about the least work that is worth handing to another thread
 
-# `tasks`, perhaps `scratch` (bytes for each thread), and the kernel's arguments that go with them.
+# `tasks`, and the kernel's arguments that go with them. Perhaps `scratch`, bytes for each thread,
+# and `is_shared`, which is 0 where the tasks are too small to hand to other threads.
 Tiling: TypeAlias = Mapping[str, Number]
 
 
@@ -71,15 +75,19 @@ class Command(NamedTuple):
 @dataclass
 class Schedule:
     target: Target
+    weights: WeightMemory
     commands: list[Command] = field(default_factory=list)
     origin: Origin | None = None
-    packed: WeakKeyDictionary[Buffer, dict[Any, Pointer]] = field(default_factory=WeakKeyDictionary)
+    packed: WeakKeyDictionary[Buffer, dict[Any, Any]] = field(default_factory=WeakKeyDictionary)
 
-    def once(self, weights: Any, make: Callable[[], Pointer]) -> Pointer:
+    def once(self, weights: Any, make: Callable[..., _Made], *args: Any) -> _Made:
         """Layers that share weights share their packed copy. The original is not kept alive."""
         buffer, *place = weights.accesses[0]
-        made, key = self.packed.setdefault(buffer, {}), (*place, weights.groups)
-        return made.get(key) or made.setdefault(key, make())
+        made, key = self.packed.setdefault(buffer, {}), (make, *place, weights.groups)
+        if key not in made:
+            made[key] = make(*args)
+        found: _Made = made[key]
+        return found
 
     def add(
         self,

@@ -12,6 +12,7 @@ from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.rules import RULES, Site
+from onnx_lower.native.runtime.memory import WeightMemory
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Buffer, Schedule
 from onnx_lower.native.schedule.exactness import scrutiny
@@ -47,12 +48,12 @@ class Fuser:
     def __init__(
         self, graph: Graph, target: Target, observe: Callable[[Schedule], None] | None = None
     ) -> None:
-        self.target, self.observe = target, observe
+        self.target, self.observe, self.weights = target, observe, WeightMemory()
         self.uses, self.scrutiny = graph.use_counts(), scrutiny(graph)
 
     def scheduled(self, nodes: Sequence[Node], buffers: Mapping[Tensor, Buffer]) -> Schedule:
         """`buffers` has those of the run's inputs, and of the results that leave it."""
-        schedule, roots = Schedule(self.target), _roots(nodes, buffers)
+        schedule, roots = Schedule(self.target, self.weights), _roots(nodes, buffers)
         inside = Counter(x for node in nodes for x in values_in(node.args, sizes=False))
         lazies = {x: _reading(x, buffer) for x, buffer in buffers.items()}
 

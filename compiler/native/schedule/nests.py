@@ -45,7 +45,14 @@ def checked_offset(schedule: Schedule, index: Lazy, size: Size, stride: Size) ->
 class Body:
     """Gives each scalar an axis for each loop, of size 1 where it does not depend on that."""
 
-    def __init__(self, schedule: Schedule, sizes: Shape, destination: Lazy | None = None) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        sizes: Shape,
+        destination: Lazy | None = None,
+        is_deferred: bool = False,
+    ) -> None:
+        self.is_deferred = is_deferred  # whether the caller chooses a gather's layout
         self.schedule, self.sizes, self.destination = schedule, sizes, destination
 
     def whole(self, scalar: Scalar) -> Lazy:
@@ -100,7 +107,8 @@ class Body:
         rest = Lazy.reading(buffer, x.dtype, sizes, strides, start + offset)
         taken = combined(Own.TAKE, x.dtype, [storing.expand(schedule, total, sizes)], rest)
         assert taken is not None
-        like = x if len(x.groups) == len(sizes) else taken
-        result = self.destination or storing.laid_out_like(like, sizes)
-        storing.store(schedule, taken, result)  # so that no later slice can skip a check
-        return result
+        like = storing.laid_out_like(x, sizes) if len(x.groups) == len(sizes) else None
+        if like is None or like.is_dense or self.is_deferred:
+            return taken
+        storing.store(schedule, taken, self.destination or like)  # a lazy gather has no layout
+        return self.destination or like

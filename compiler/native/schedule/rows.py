@@ -21,6 +21,7 @@ from onnx_lower.native.schedule.commands import Call, Pointer, Schedule, Subject
 from onnx_lower.native.schedule.lazy import Lazy, Step
 
 MAX_SHUFFLED = 8  # a stride, or an innermost loop, up to this is handled by shuffles
+_LONG_BODY = 10  # steps
 # How an access moves along the columns, where that is not a small constant.
 _ZERO_OR_ONE, _ANY = -1, -2
 _MEMORY, _TILE, _INDEX = range(3)
@@ -50,12 +51,10 @@ def strided_load(
 
 
 class _Body:
-    """Evaluates the steps on one vector of columns."""
+    """Evaluates the steps on one vector of columns. Uniform ones are scalars."""
 
-    def __init__(
-        self, f: KernelCode, steps: Sequence[Step], reaches: Sequence[_Reach], lanes: int
-    ) -> None:
-        self.f, self.steps, self.reaches, self.lanes = f, steps, reaches, lanes
+    def __init__(self, f: KernelCode, steps: Sequence[Step], reaches: Sequence[_Reach]) -> None:
+        self.f, self.steps, self.reaches = f, steps, reaches
         self.uniform: list[bool] = []  # whether a step is the same in every column
         for step in steps:
             own = step.access is None or reaches[step.access].stride == 0
@@ -69,6 +68,9 @@ class _Body:
             for step in computing
             for other in (step, *(steps[n] for n in step.operands))
         )
+        varying = [step for step, uniform in zip(steps, self.uniform) if not uniform] or steps
+        widest = max((step.dtype if self.raw else working(step.dtype)).itemsize for step in varying)
+        self.lanes = f.target.vector_bytes // widest
 
     def stride(self, access: int) -> Value:
         known = self.reaches[access].stride
@@ -87,9 +89,9 @@ class _Body:
     def load(self, access: int, start: Value, mask: Value | None, count: Value | None) -> Value:
         (place, stride, element), lanes = self.reaches[access], self.lanes
         if place == _INDEX:
-            return self.offsets(access) + start
+            return self.offsets(access) + start if stride else start
         if stride == 0:
-            return start.load(element).splat(lanes)
+            return start.load(element)
         if stride == 1:
             return start.load(element, lanes, mask)
         if stride == _ZERO_OR_ONE:
@@ -131,15 +133,16 @@ class _Body:
         args = [values[n] for n in operands]
         if access is not None:
             start, element = starts[access], self.reaches[access].element
-            if op is Own.TAKE and not self.uniform[operands[0]]:
+            if op is Own.TAKE and args[0].lanes:
                 return self.decoded(
                     start.at(args[0] + self.offsets(access), element).load(
                         element, self.lanes, mask
                     ),
                     dtype,
                 )
-            start = start.at(args[0].lane(0), element) if op is Own.TAKE else start
+            start = start.at(args[0], element) if op is Own.TAKE else start
             return self.decoded(self.load(access, start, mask, count), dtype)
+        args = [x if x.lanes or self.uniform[number] else x.splat(self.lanes) for x in args]
         if op is Own.CHECK:
             return self.checked(number, args[0], args[1], mask)
         source = self.steps[operands[-1]].dtype
@@ -159,9 +162,11 @@ def _row_function(
     """`woven` is the size of a short loop inside the columns, which is unrolled."""
     first_row, rows, first_column, columns, tile, tile_stride = f.parameters[2:]
     *computed, store = steps
-    body = _Body(f, steps, reaches, 0)
-    widest = max((step.dtype if body.raw else working(step.dtype)).itemsize for step in steps)
-    lanes = body.lanes = f.target.vector_bytes // widest
+    body = _Body(f, steps, reaches)
+    lanes, is_long = body.lanes, sum(body.uniform) + _LONG_BODY < len(steps)
+    is_long |= any(step.op in instructions.COSTLY for step in steps)
+    has_cheap_masks = f.target.vector_bytes == 64 and woven == 1
+    vectors = f.masked_vectors if is_long and has_cheap_masks else f.vectors
     sizes, done = f.several("size", rank)[1:], Variable(f.size(0))
     with f.while_(lambda: done.get() < rows):
         # Coordinates are divided out once for each run along the innermost row loop.
@@ -203,7 +208,7 @@ def _row_function(
             for starts, values in zip(lines, fixed):
                 for number in (n for n in range(len(computed)) if body.uniform[n]):
                     values[number] = body.step(number, values, starts, None, None)
-            for column, mask in f.vectors(columns, lanes):
+            for column, mask in vectors(columns, lanes):
                 count, results = None if mask is None else columns - column, []
                 for line, known in zip(lines, fixed):
                     starts = [
@@ -213,7 +218,8 @@ def _row_function(
                     values = list(known)
                     for number in (n for n in range(len(computed)) if not body.uniform[n]):
                         values[number] = body.step(number, values, starts, mask, count)
-                    results.append(body.encoded(values[store.operands[0]], store.dtype))
+                    result = body.encoded(values[store.operands[0]], store.dtype)
+                    results.append(result if result.lanes else result.splat(lanes))
                 assert store.access is not None
                 target = body.moved(store.access, row_starts[store.access], column * woven)
                 _store_woven(f, target, results, mask, count)

@@ -294,6 +294,8 @@ def narrow(
 ) -> Lazy:
     if same(start, 0) and same(step, 1) and same(count, lazy.shape[axis]):
         return lazy
+    if any(step.op is Own.CHECK for step in lazy.steps):  # which no index may be spared
+        lazy = settled(schedule, lazy)
     return forced(schedule, lazy, lambda x: x.slice(axis, start, count, step))
 
 

@@ -20,7 +20,9 @@ import numpy as np
 from onnx_lower.dialects.dtypes import BOOL, I32, I64, Array, DType
 from onnx_lower.dialects.sizes import Truth
 from onnx_lower.lowering import Size, Tensor, constant, loop, require, where
+from onnx_lower.lowering.ir.context import shortcuts
 from onnx_lower.lowering.ir.control import repeat
+from onnx_lower.lowering.ir.shortcuts import Slots
 
 MAX_UNROLLED_LEVELS = 16
 MAX_UNROLLED_LEVELS_OF_ONE_TREE = 4  # IREE's compile time grows threefold with each of these
@@ -208,6 +210,9 @@ def walk(x: Tensor, forest: Forest) -> tuple[Tensor, Array]:
     column_of = places[branch]
     threshold_of = np.where(nodes < 0, math.nan, _rounded_down(signed, x.dtype)[branch])
     first_child_of = np.where(nodes < 0, np.arange(len(nodes)), trees + 2 * branch)
+    tables = Slots(column_of, threshold_of.astype(x.dtype), first_child_of, trees)
+    if (slots := shortcuts().leaves(columns, tables)) is not None:
+        return slots, leaves
 
     # All rows start alike, so the first level needs no tables.
     values = columns.take(constant(column_of[:trees], I64), 1)

@@ -8,12 +8,15 @@ from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, U8
 from onnx_lower.dialects.sizes import ceil_div, maximum, same
 from onnx_lower.lowering import Tensor, constant, if_else, lowers, require, where, wrapped, zeros
+from onnx_lower.lowering.ir.context import shortcuts
+from onnx_lower.lowering.ir.shortcuts import BlockWeights
 from onnx_lower.lowering.onnx_to_torch.operators._fields import unpacked
 from onnx_lower.lowering.onnx_to_torch.operators.attention import MICROSOFT
 from onnx_lower.lowering.onnx_to_torch.operators.microsoft import plus
 from onnx_lower.lowering.onnx_to_torch.operators.quantization import dequantize_linear
 from onnx_lower.lowering.passes.decompositions.quantization import spread
 
+_BYTE_ACCURACY = 4  # the `accuracy_level` that lets the input be rounded to int8
 # What the 16 codes of bitsandbytes stand for, as shares of a block's largest magnitude.
 _FP4 = [sign * step / 12 for sign in (1, -1) for step in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
 _NF4 = [
@@ -22,23 +25,22 @@ _NF4 = [
 ]
 
 
-def _n_bit_weights(
-    codes: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None,
-    groups: Tensor | None,
-    bits: int,
-    depth: int,
-) -> Tensor:
-    """[rows, depth], from bytes that are [rows, blocks, bytes in a block]."""
-    rows, blocks, width = codes.shape
-    values = unpacked(codes, bits, width * 8 // bits).to(scales.dtype)
+def _block_weights(
+    codes: Tensor, scales: Tensor, zero_points: Tensor | None, bits: int
+) -> BlockWeights:
+    rows, blocks, _ = codes.shape
     offsets = constant(2 ** (bits - 1), scales.dtype)
     if zero_points is not None:
         offsets = zero_points.view(rows, zero_points.numel // rows)
         offsets = unpacked(offsets, bits, blocks) if offsets.dtype == U8 else offsets
-        offsets = offsets.to(scales.dtype).unsqueeze(2)
-    scales = scales.view(rows, blocks, 1)
+        offsets = offsets.to(scales.dtype).view(rows, blocks, 1)
+    return BlockWeights(codes, offsets, scales.view(rows, blocks, 1), bits)
+
+
+def _dequantized(weights: BlockWeights, groups: Tensor | None, depth: int) -> Tensor:
+    """[rows, depth]"""
+    codes, offsets, scales, bits = weights
+    values = unpacked(codes, bits, codes.shape[2] * 8 // bits).to(scales.dtype)
     if groups is not None:  # each column names its own block
         values = values.flatten(1).narrow(1, 0, depth).unsqueeze(2)
         scales, offsets = (
@@ -63,12 +65,16 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
-    """`accuracy_level` is the least precision allowed; this always computes in full."""
+    """`accuracy_level` is the least precision allowed. The pieces compute in full."""
     require(block_size > 0 and N > 0, "N and block_size must be positive")
 
     def projected() -> list[Tensor]:
         codes = b.view(N, ceil_div(K, block_size), block_size * bits // 8)
-        return [a @ _n_bit_weights(codes, scales, zero_points, groups, bits, K).transpose()]
+        weights = _block_weights(codes, scales, zero_points, bits)
+        require(a.rank > 0 and a.shape[-1] == K, "the input's last size must be K")
+        may_round = accuracy_level == _BYTE_ACCURACY
+        y = shortcuts().block_product(a, weights, may_round) if groups is None else None
+        return [a @ _dequantized(weights, groups, K).transpose() if y is None else y]
 
     # Empty weights stand for a projection that is left out, such as an adapter's.
     (y,) = if_else(b.numel == 0, lambda: [zeros([*a.shape[:-1], N], a.dtype)], projected)

@@ -23,6 +23,7 @@ from onnx_lower.lowering import (
     where,
     zeros,
 )
+from onnx_lower.lowering.ir.context import shortcuts
 from onnx_lower.lowering.onnx_to_torch.operators.indexing import top_k, true_positions
 from onnx_lower.lowering.onnx_to_torch.operators.sampling import linear_taps
 
@@ -157,14 +158,15 @@ def non_max_suppression(
     a, b = boxes.transpose().chunks(2, 1)
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a.minimum(b), a.maximum(b))
     threshold = zeros((), boxes.dtype) if iou_threshold is None else iou_threshold.view()
+    least = None if score_threshold is None else score_threshold.view()
+    if (
+        whole := shortcuts().survivors(cat([a, b], 1), scores, least, limit, threshold)
+    ) is not None:
+        return whole
 
     def one_class(index: Size, found: Sequence[Tensor]) -> tuple[Truth, list[Tensor]]:
         image, row = index // classes, scores.flatten(0, 1).at(0, index)
-        passing = (
-            arange(count)
-            if score_threshold is None
-            else true_positions(row > score_threshold.view())
-        )
+        passing = arange(count) if least is None else true_positions(row > least)
         order = passing.take(top_k(row.take(passing), passing.shape[0], 0, largest=True)[1])
         kept = _survivors(a.at(0, image), b.at(0, image), order, limit, threshold).unsqueeze(1)
         labels = constant([image, index - image * classes], I64).expand(kept.shape[0], 2)

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import I64
-from onnx_lower.dialects.sizes import maximum, same, select
+from onnx_lower.dialects.sizes import Truth, maximum, same, select
 from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.lowering import (
     Size,
@@ -21,6 +21,7 @@ from onnx_lower.lowering import (
     where,
     zeros,
 )
+from onnx_lower.lowering.ir.context import shortcuts
 from onnx_lower.lowering.onnx_to_torch.operators._caches import Cache, Coding, evicted
 from onnx_lower.lowering.onnx_to_torch.operators.attention import (
     MICROSOFT,
@@ -46,6 +47,7 @@ class _Step:
     starts: Tensor
     ends: Tensor
     follows: Size  # 0 in a first prompt, and otherwise 1
+    is_padded: Truth  # whether a row may end before its last query
 
     @staticmethod
     def of(q: Tensor, last_positions: Tensor, total: Size, counts: Tensor | None) -> _Step:
@@ -61,7 +63,7 @@ class _Step:
             starts = ends - counts.to(I64).view(*ends.shape)
             fits = (starts <= ends) & (ends <= starts + length) & (ends <= total)
         require_all(fits & (starts >= 0) & (ends > 0), "seqlens_k does not fit the other lengths")
-        return _Step(length, total, starts, ends, follows)
+        return _Step(length, total, starts, ends, follows, counts is not None or total == length)
 
     def positions(self, given: Tensor | None) -> Tensor:
         """[batch, length], for the rotary embedding."""
@@ -120,7 +122,10 @@ def _cached(
         kept = kept + (step.ends - kept) * select(length == 0, 1, 0)
     if window is None:
         cache = Cache(past, new, 0, kept)
-        present = cache.read(0, maximum(step.total, slots), kept + length)
+        room, is_padded = maximum(step.total, slots), step.is_padded | (length != step.length)
+        if whole := shortcuts().appended(past, new, kept, room, step.ends, is_padded):
+            return whole[1].narrow(2, 0, step.total), arange(step.total), whole[0]
+        present = cache.read(0, room, kept + length)
         return cache.read(0, step.total, step.ends), arange(step.total), present
     oldest = evicted(kept, slots, window)
     cache = Cache(past, new, oldest, kept)

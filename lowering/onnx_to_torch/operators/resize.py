@@ -24,6 +24,7 @@ from onnx_lower.lowering import (
     require_all,
     where,
 )
+from onnx_lower.lowering.ir.context import shortcuts
 from onnx_lower.lowering.onnx_to_torch.operators._axes import checked_axes
 from onnx_lower.lowering.onnx_to_torch.registry import as_tensor
 
@@ -170,6 +171,8 @@ class _Resizer:
         if not isinstance(reach, int) or reach > 2:
             spread = weights.view(*weights.shape, *[1] * (x.rank - axis.index - 1))
             return (x.take(indices, axis.index) * spread).sum(axis.index)
+        if (whole := shortcuts().resampled(x, axis.index, indices, weights)) is not None:
+            return whole
         terms = [
             x.take(indices.at(0, tap), axis.index) * weights.at(0, tap).along(axis.index, x.rank)
             for tap in range(2 * reach)
