@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast, get_args
 
 from onnx_lower import COMPILER_LOCK
 from onnx_lower.dialects.errors import Error
+from onnx_lower.running.locking import compiling
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -33,15 +33,6 @@ def is_ir_path(source: object) -> bool:
 def is_library_path(source: object) -> bool:
     """A library is code, so only a path that is named as one is ever loaded."""
     return isinstance(source, str | os.PathLike) and os.fspath(source).endswith(".so")
-
-
-@contextmanager
-def _compiling() -> Iterator[None]:
-    with COMPILER_LOCK:
-        from onnx_lower.pipeline import compiling
-
-        with compiling():
-            yield
 
 
 def _listed(names: Names) -> Sequence[str]:
@@ -87,7 +78,7 @@ def lower(
     `whole_ops` keeps layer norms and means whole, which torch-mlir's linalg pipeline refuses.
     `keep` names operator types or nodes that become calls; `decompose`, torch ops to take apart.
     """
-    with _compiling():
+    with compiling():
         from xdsl.dialects.builtin import ModuleOp
 
         from onnx_lower.pipeline import Choices, Emit, emitted
@@ -130,7 +121,7 @@ def compile(
 
         return cast("Program", LibraryProgram(Path(cast(str, model)), threads))
 
-    with _compiling():
+    with compiling():
         from xdsl.dialects.builtin import ModuleOp
 
         from onnx_lower.running.program import Program
@@ -162,7 +153,7 @@ def compile_library(
     `target` is a triple, and `cpu` a processor's name; by default, both are the host's. `show` is
     called with the name and the text of each stage.
     """
-    with _compiling():
+    with compiling():
         from onnx_lower.data.files import Ledger
         from onnx_lower.dialects.onnx.ops import OPSETS
         from onnx_lower.native.library import LibraryWriter
@@ -181,7 +172,7 @@ def compile_library(
 
 def load(path: str | os.PathLike[str]) -> ModuleOp:
     """Reads a .mlir file of either dialect, with the weights file that it names, if any."""
-    with _compiling():
+    with compiling():
         from onnx_lower.text.parsing import load_module
 
         return load_module(Path(path))
@@ -191,7 +182,7 @@ def save(
     module: ModuleOp, path: str | os.PathLike[str], weights: str | os.PathLike[str] = "inline"
 ) -> None:
     """Writes a module as text. `weights` is "inline", "elide" or a .safetensors path."""
-    with _compiling():
+    with compiling():
         from onnx_lower.text.saving import save_module
 
         save_module(module, Path(path), os.fspath(weights))

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
-from collections.abc import Callable, Iterator, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
-from onnx_lower import COMPILER_LOCK
 from onnx_lower.dialects.errors import Error
 from onnx_lower.dialects.onnx.ops import OPSETS
 from onnx_lower.dialects.torch.record import AnyOp
@@ -135,20 +132,3 @@ def emitted(
         return for_target(as_lowered_here(read_program(module, RULES)), emit, observe)
     graph = lowered(module, passes_for(choices), observe, choices=choices)
     return write_graph(graph) if emit == "torch" else for_target(graph, emit, observe)
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Pauses the garbage collector, whose scans of a growing module take quadratic time."""
-    with COMPILER_LOCK:
-        enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        except RecursionError:
-            raise Error("the model nests too deeply") from None
-        except MemoryError:
-            raise Error("there is not enough memory for this model") from None
-        finally:
-            if enabled:
-                gc.enable()

@@ -77,12 +77,13 @@ Parts: TypeAlias = dict[Monomial, int]
 class Term(Expression):
     """A sum of products of atoms. The empty product holds the constant."""
 
-    __slots__ = ("high", "low", "parts")
+    __slots__ = ("_products", "high", "low", "parts")
 
     def __init__(self, parts: Parts) -> None:
         if len(parts) > 1:
             parts = dict(sorted(parts.items(), key=lambda part: (not part[0], str(part[0]))))
         self.parts = parts
+        self._products: dict[object, Size] = {}  # a model's layers repeat the same few
         self.low: float = 0
         self.high: float = 0
         words = []
@@ -129,6 +130,12 @@ class Term(Expression):
             return NotImplemented
         if isinstance(other, int) and other == 1:
             return self
+        key = other.key if isinstance(other, Term) else other
+        if key not in self._products:
+            self._products[key] = self._times(other)
+        return self._products[key]
+
+    def _times(self, other: Size) -> Size:
         parts: Parts = {}
         for left, a in self.parts.items():
             for right, b in _parts(other).items():

@@ -71,7 +71,8 @@ def _lower(args: argparse.Namespace) -> int:
     from onnx_lower.importer.files import LoadedModel
     from onnx_lower.importer.inputs import Surgery
     from onnx_lower.lowering.ir.graph import Graph
-    from onnx_lower.pipeline import Choices, compiling, emitted
+    from onnx_lower.pipeline import Choices, emitted
+    from onnx_lower.running.locking import compiling
     from onnx_lower.text.printing import write_stage
     from onnx_lower.text.saving import default_weights, save_module
 

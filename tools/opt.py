@@ -6,7 +6,7 @@ from onnx_lower.tools._command import run_command
 
 
 def _optimize() -> None:
-    from onnx_lower.pipeline import compiling
+    from onnx_lower.running.locking import compiling
     from onnx_lower.text.driver import Driver
 
     with compiling():

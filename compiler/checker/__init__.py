@@ -30,7 +30,8 @@ from onnx_lower.dialects.types import ListType, OptionalType, TensorType
 from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import Surgery, declared_inputs, defaulted_inputs, pinned
-from onnx_lower.pipeline import compiling, lowered
+from onnx_lower.pipeline import lowered
+from onnx_lower.running.locking import compiling
 
 __all__ = ["ListType", "OptionalType", "Piece", "Report", "TensorType", "check"]
 

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from onnx_lower.dialects import dtypes
-from onnx_lower.dialects.dtypes import BOOL, F32, F64, I32, I64, STRING, U64
+from onnx_lower.dialects.dtypes import BOOL, I32, I64, STRING, U64
 from onnx_lower.dialects.plain_attributes import values_of
-from onnx_lower.dialects.sizes import Term, maximum, product
+from onnx_lower.dialects.sizes import Term, maximum
 from onnx_lower.dialects.torch.movement import MAX_UNKNOWN_PARTS
-from onnx_lower.dialects.torch.operands import Binary, Cat, Convolution, TopK, Unary
+from onnx_lower.dialects.torch.operands import Binary, Cat, TopK, Unary
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.context import op, require, results_of
@@ -23,7 +23,6 @@ from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions import DECOMPOSITIONS
 from onnx_lower.lowering.passes.decompositions.ordering import ordering_keys
 from onnx_lower.lowering.passes.decompositions.scans import coordinates
-from onnx_lower.lowering.passes.quantization.byte_products import convolution_bytes, matmul_bytes
 from onnx_lower.lowering.passes.simplify import RULES
 from onnx_lower.lowering.targets.checks import DIVISIONS
 from onnx_lower.lowering.targets.draws import draws
@@ -65,27 +64,13 @@ def _nonzero(nonzero: Unary[Tensor], _: Tensor) -> Tensor:
 
 @_FORMS.on(aten.matmul)
 def _matmul(matmul: Binary[Tensor], result: Tensor) -> Tensor:
-    """Of integers. Sums of bytes are exact in float64, which has a tuned kernel."""
+    """Of integers that are not bytes."""
     a, b = matmul
-    if matmul_bytes(matmul):
-        return (a.to(F64) @ b.to(F64)).to(I64).to(result.dtype)
     a, b = (x if x.rank > 1 else x.unsqueeze(axis) for x, axis in ((a, 0), (b, 1)))
     return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2).view(*result.shape)
 
 
-@_FORMS.on(aten.convolution)
-def _convolution(conv: Convolution[Tensor], result: Tensor) -> Tensor:
-    """Of bytes, with weights that are not constant: each half of those sums exactly in float32."""
-    is_short = (product(conv.weight.shape[1:]) * 255 * 16 < 2**24) is True
-    if conv.transposed or not is_short or not convolution_bytes(conv):
-        return in_pieces(conv, result)
-    plain = conv._replace(input=conv.input.to(F32), bias=None)
-    high, low = (
-        op(aten.convolution, *plain._replace(weight=half.to(F32))).to(result.dtype)
-        for half in (conv.weight >> 4, conv.weight & 15)
-    )
-    y = high * 16 + low
-    return y if conv.bias is None else y + conv.bias.along(1, y.rank)
+_FORMS.on(aten.convolution)(in_pieces)
 
 
 def _extreme(reduction: Any, result: Tensor) -> Tensor:

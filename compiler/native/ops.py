@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from onnx_lower.dialects.dtypes import I32, I64, Array
 from onnx_lower.dialects.sizes import Size
-from onnx_lower.dialects.torch.operands import T
+from onnx_lower.dialects.torch.operands import Binary, Convolution, T, Table
 from onnx_lower.dialects.torch.record import TensorInfo, TorchOp, check, replaced
 from onnx_lower.dialects.types import INT
 from onnx_lower.lowering.ir import aten
@@ -23,12 +23,17 @@ class NarrowProduct(NamedTuple, Generic[T]):
     may_round: bool = False  # the input, to 8 bits in each block
 
 
-class ByteProduct(NamedTuple, Generic[T]):
-    """`(codes - zero) @ weights`, in int32."""
+class ByteConvolution(NamedTuple, Generic[T]):
+    input: T
+    weight: T
+    filler: T  # what the padding holds
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
 
-    codes: T
-    zero: T
-    weights: T
+    def plain(self) -> Convolution[T]:
+        x, w, _, *window = self
+        return Convolution(x, w, None, *window, False, (0,) * len(self.stride), 1)  # type: ignore[call-arg, arg-type]
 
 
 class Least(NamedTuple, Generic[T]):
@@ -88,12 +93,14 @@ def _product_type(x: TensorInfo, weights: TensorInfo | NarrowMatrix, *_: bool) -
     return result
 
 
-def _byte_type(codes: TensorInfo, zero: TensorInfo, weights: TensorInfo) -> TensorInfo:
-    return _product_type(TensorInfo(codes.shape, I32), weights)
+def _byte_type(a: TensorInfo, b: TensorInfo) -> TensorInfo:
+    return _product_type(TensorInfo(a.shape, I32), b)
 
 
-def _byte_product(codes: Array, zero: Array, weights: Array) -> Array:
-    return np.asarray((codes.astype(I32) - zero.astype(I32)) @ weights)
+def _byte_convolution_type(x: TensorInfo, w: TensorInfo, *others: Any) -> TensorInfo:
+    operands = ByteConvolution(TensorInfo(x.shape, I32), TensorInfo(w.shape, I32), *others)
+    result: TensorInfo = aten.convolution.infer(*operands.plain())
+    return result
 
 
 def _appended_type(past: TensorInfo, new: TensorInfo, kept: TensorInfo, slots: Size) -> TensorInfo:
@@ -120,7 +127,12 @@ def _resampled_type(x: TensorInfo, dim: int, indices: TensorInfo, _: TensorInfo)
 NARROW_MATMUL = TorchOp(
     "native.narrow_matmul", NarrowProduct[Tensor], _product_type, NotImplemented
 )
-BYTE_MATMUL = TorchOp("native.byte_matmul", ByteProduct[Tensor], _byte_type, _byte_product)
+# Unsigned bytes by signed ones, as if each of the first were the target's `unsigned_offset` less.
+BYTE_MATMUL = TorchOp("native.byte_matmul", Binary[Tensor], _byte_type, NotImplemented)
+BYTE_CONVOLUTION = TorchOp(
+    "native.byte_convolution", ByteConvolution[Tensor], _byte_convolution_type, NotImplemented
+)
+LOOK_UP = TorchOp("native.look_up", Table[Tensor], aten.table.infer, NotImplemented)
 LEAST = TorchOp("native.least", Least[Tensor], _least_type, _least)
 APPEND = TorchOp("native.append", Append[Tensor], _appended_type, NotImplemented)
 LEAVES = TorchOp("native.leaves", Leaves[Tensor], _leaves_type, NotImplemented)

@@ -33,6 +33,7 @@ from onnx_lower.dialects.torch.operands import (
     ScatterReduce,
     Slice,
     SliceScatter,
+    Table,
     Vector,
 )
 from onnx_lower.dialects.torch.record import AnyOp, Shape, TorchOp, broadcast_shapes, replaced
@@ -53,18 +54,19 @@ from onnx_lower.native.kernels import (
 from onnx_lower.native.kernels.attention import attention
 from onnx_lower.native.kernels.normalizing import normalize
 from onnx_lower.native.kernels.sorting import least_positions
-from onnx_lower.native.kernels.windows import MAX_TAPS
 from onnx_lower.native.llvm.instructions import Opcode, Own, instruction, is_computable, is_movable
 from onnx_lower.native.ops import (
     APPEND,
+    BYTE_CONVOLUTION,
     BYTE_MATMUL,
     LEAST,
     LEAVES,
+    LOOK_UP,
     NARROW_MATMUL,
     RESAMPLE,
     SUPPRESS,
     Append,
-    ByteProduct,
+    ByteConvolution,
     Least,
     Leaves,
     NarrowProduct,
@@ -75,7 +77,7 @@ from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Schedule
 from onnx_lower.native.schedule.exactness import Scrutiny
 from onnx_lower.native.schedule.joining import concatenated, padded
-from onnx_lower.native.schedule.lazy import Lazy, dense_strides
+from onnx_lower.native.schedule.lazy import Lazy, combined, dense_strides
 from onnx_lower.native.schedule.nests import Body, checked_offset
 
 
@@ -261,6 +263,15 @@ def _power(power: Binary[Lazy], site: Site) -> Lazy:
     return reduce(partial(site.apply, aten.mul), [base] * int(known.item()))
 
 
+@_rule(LOOK_UP, inlines=True)
+def _look_up(look_up: Table[Lazy], site: Site) -> Lazy:
+    buffer, offset = storing.pointer(storing.dense(site.schedule, look_up.table))
+    table = Lazy.reading(buffer, site.dtype, site.shape, [0] * len(site.shape), offset)
+    y = combined(Own.LOOK_UP, site.dtype, [look_up.input], table)
+    assert y is not None
+    return y
+
+
 # Views and joins.
 
 
@@ -401,6 +412,7 @@ def _layer_norm(norm: LayerNorm[Lazy], site: Site) -> Lazy:
 # Products and windows.
 
 
+@_rule(BYTE_MATMUL)
 @_rule(aten.matmul, accepts=lambda product: dtypes.is_float(product.input.dtype))
 def _matmul(product: Binary[Lazy], site: Site) -> Lazy:
     (a, b), schedule, shape = product, site.schedule, site.shape
@@ -414,11 +426,6 @@ def _matmul(product: Binary[Lazy], site: Site) -> Lazy:
 @_rule(NARROW_MATMUL)
 def _narrow_matmul(product: NarrowProduct[Lazy], site: Site) -> Lazy:
     return matrices.narrow_matmul(site.schedule, site.shape, *product)
-
-
-@_rule(BYTE_MATMUL)
-def _byte_matmul(product: ByteProduct[Lazy], site: Site) -> Lazy:
-    return matrices.byte_matmul(site.schedule, site.shape, *product)
 
 
 @_rule(aten.attention, accepts=_in_float32)
@@ -440,9 +447,19 @@ def _convolution(conv: Convolution[Lazy], site: Site) -> Lazy:
     return convolutions.convolution(site.schedule, site.shape, conv, site.scrutiny)
 
 
+@_rule(BYTE_CONVOLUTION)
+def _byte_convolution(conv: ByteConvolution[Lazy], site: Site) -> Lazy:
+    return convolutions.convolution(
+        site.schedule, site.shape, conv.plain(), site.scrutiny, conv.filler
+    )
+
+
+_MAX_POOLED = 196
+
+
 def _pools(pool: MaxPool[Tensor] | AveragePool[Tensor]) -> bool:
     fits_float32 = _in_float32(pool) or pool.input.dtype.itemsize <= 2
-    return fits_float32 and math.prod(pool.kernel_size) <= 4 * MAX_TAPS
+    return fits_float32 and math.prod(pool.kernel_size) <= _MAX_POOLED
 
 
 @_rule(aten.max_pool2d, aten.max_pool3d, accepts=_pools)

@@ -26,7 +26,7 @@ from onnx_lower.importer import import_model
 from onnx_lower.importer.files import LoadedModel, ModelSource
 from onnx_lower.importer.inputs import Surgery
 from onnx_lower.lowering.ir.graph import Graph, Node
-from onnx_lower.pipeline import compiling
+from onnx_lower.running.locking import compiling
 from onnx_lower.running.program import Program
 from onnx_lower.running.source import Source
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,7 +37,8 @@ from onnx_lower.lowering.onnx_to_torch.dimension_names import Axis, tied_axes
 from onnx_lower.lowering.onnx_to_torch.walk import unsupported_nodes
 from onnx_lower.lowering.passes.recognition import recognise_whole_ops
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.pipeline import FOR_INTERPRETER, compiling, lowered
+from onnx_lower.pipeline import FOR_INTERPRETER, lowered
+from onnx_lower.running.locking import compiling
 from onnx_lower.running.source import Source
 
 Engine: TypeAlias = Literal["native", "interpreter"]
@@ -76,8 +78,8 @@ class _Variation(NamedTuple):
 
 
 class _Variant:
-    def __init__(self, graph: Graph, plan: Plan) -> None:
-        self.plan, self.inputs = plan, graph.inputs
+    def __init__(self, graph: Graph, compute: Callable[[list[Any]], list[Any]]) -> None:
+        self.compute, self.inputs = compute, graph.inputs
         self.names = [declared.name for declared in graph.inputs]
         self.keys = {at: output.keys for at, output in enumerate(graph.outputs) if output.keys}
         self.ties: Sequence[tuple[Axis, Axis]] = tied_axes(graph)
@@ -95,7 +97,7 @@ class _Variant:
         return None
 
     def run(self, values: Mapping[str, Any]) -> list[Any]:
-        results = self.plan.run([values[name] for name in self.names])
+        results = self.compute([values[name] for name in self.names])
         for at, keys in self.keys.items():
             results[at] = keyed_rows(results[at], keys)
         return results
@@ -185,11 +187,7 @@ class Program:
         if variation not in self._variants:
             with compiling():  # one thread at a time, so another may have made it meanwhile
                 if variation not in self._variants:
-                    graph = self._graph(variation, self._shortcuts())
-                    if self._edit:
-                        self._edit(graph)
-                    self._source.release()  # so that each weight goes as the engine packs it
-                    self._variants[variation] = _Variant(graph, self._planned(graph))
+                    self._variants[variation] = self._compiled(variation)
         return self._variants[variation]
 
     def index_limits(self) -> dict[str, int]:
@@ -216,18 +214,19 @@ class Program:
             module = with_inputs(module, inputs)
         return lowered(module, FOR_INTERPRETER, declared_ranks=False, shortcuts=shortcuts)
 
-    def _shortcuts(self) -> Shortcuts:
+    def _compiled(self, variation: _Variation) -> _Variant:
         if self._engine != "native":
-            return NO_SHORTCUTS
-        from onnx_lower.native.shortcuts import NativeShortcuts
+            precompute(graph := self._for_engine(variation, NO_SHORTCUTS))
+            return _Variant(graph, Plan(graph, self._profile).run)
+        from onnx_lower.native import NativeCompiler
 
-        return NativeShortcuts()
+        with closing(NativeCompiler(self._threads, self._profile)) as compiler:
+            graph = self._for_engine(variation, compiler.shortcuts)
+            return _Variant(graph, compiler.plan(graph).run)
 
-    def _planned(self, graph: Graph) -> Plan:
-        if self._engine == "native":
-            from onnx_lower.native import use_native_kernels
-
-            use_native_kernels(graph, self._threads, self._profile)
-        else:
-            precompute(graph)
-        return Plan(graph, self._profile)
+    def _for_engine(self, variation: _Variation, shortcuts: Shortcuts) -> Graph:
+        graph = self._graph(variation, shortcuts)
+        if self._edit:
+            self._edit(graph)
+        self._source.release()  # so that each weight goes as the engine packs it
+        return graph

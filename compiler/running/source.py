@@ -14,7 +14,7 @@ from onnx_lower.data.files import Ledger
 from onnx_lower.dialects.dtypes import Array
 from onnx_lower.dialects.literals import Literal, WeightNames
 from onnx_lower.dialects.plain_attributes import values_of
-from onnx_lower.pipeline import compiling
+from onnx_lower.running.locking import compiling
 
 _WORTH_FREEING = 1 << 23  # bytes of weights
 

@@ -15,7 +15,8 @@ from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.kernels.matrices import row_loops
 from onnx_lower.native.kernels.normalizing import softmax
-from onnx_lower.native.kernels.tiles import Tile, multiply_rows, pack, tile_for
+from onnx_lower.native.kernels.packing import pack
+from onnx_lower.native.kernels.tiles import Tile, multiply_rows, tile_for
 from onnx_lower.native.llvm.assembly import Value, Variable, sums_of
 from onnx_lower.native.llvm.instructions import Own
 from onnx_lower.native.llvm.kernel import KernelCode, task

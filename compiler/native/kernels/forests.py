@@ -14,7 +14,7 @@ import numpy as np
 from onnx_lower.dialects.dtypes import I32, Array
 from onnx_lower.dialects.sizes import product
 from onnx_lower.lowering.ir.shortcuts import Slots
-from onnx_lower.native.kernels.tiles import constant_pointer
+from onnx_lower.native.kernels.packing import constant_pointer
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.instructions import memory_type
 from onnx_lower.native.llvm.kernel import KernelCode, task
@@ -40,14 +40,14 @@ _COLUMN, _NEXT, _LABEL, _THRESHOLD = 0, 1, 2, 4  # the words of a record
 def _records(threshold: Array, *numbers: Array) -> Pointer:
     words = np.zeros((len(threshold), _THRESHOLD + threshold.itemsize // 4), I32)
     words[:, : len(numbers)] = np.stack(numbers, 1)
-    words[:, _THRESHOLD:] = threshold.view(I32).reshape(len(threshold), -1)
+    words[:, _THRESHOLD:] = threshold[:, None].view(I32)
     return constant_pointer(words)
 
 
 class Forest:
     """In a sweep each row holds a label: the leaf that it reaches if it passes no further test.
 
-    Parents come before their children, so a row is at a branch exactly when it has that one's label.
+    Parents come before their children, so a row is at a branch just when it has that one's label.
     """
 
     def __init__(self, slots: Slots) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from onnx_lower.dialects.sizes import Size, ceil_div, product
-from onnx_lower.native.kernels.narrow import Coding, NarrowMatrix, Panel
+from onnx_lower.native.kernels.narrow import Coding, Panel
 from onnx_lower.native.kernels.rounded import multiply_records
 from onnx_lower.native.kernels.tiles import Tile, multiply_tile, upcoming_lines
 from onnx_lower.native.llvm.assembly import Value, Variable
@@ -25,6 +25,7 @@ from onnx_lower.native.schedule.commands import (
 )
 
 _BLOCK_ROWS = 132
+_STRIP_COLUMNS, _STRIP_WEIGHTS = 512, 1 << 16
 _TASK_MULTIPLIES = 1 << 18
 _FETCH_ROWS = 7  # fetching the weights takes about as long as multiplying this many rows
 
@@ -58,26 +59,37 @@ def _tiling(
     expands: Number,
 ) -> Tiling:
     panels, work = blocks(columns, width), larger(depth * taps * width, 1)
+    is_shared = batches * (rows + _FETCH_ROWS) * panels * work >= _TASK_MULTIPLIES
     # Threads that split the rows keep their activations to themselves, but each reads all weights.
     by_panels = depth * taps * columns > 2 * rows * (depth + columns)
-    tall = larger(_BLOCK_ROWS * (1 + larger(by_panels, expands)), _TASK_MULTIPLIES // work)
+    # Short panels go side by side, so that the epilogue writes long runs.
+    most = larger(smaller(_STRIP_WEIGHTS // work, _STRIP_COLUMNS // width), 1)
+    most = chosen(larger(smaller(by_panels, is_shared), expands), 1, most)
+    strips = larger(blocks(panels, most), 1)
+    abreast = blocks(panels, strips)
+    work = larger(work * abreast, 1)
+    tall = larger(
+        _BLOCK_ROWS * (1 + larger(by_panels, expands)) // larger(abreast, 1),
+        _TASK_MULTIPLIES // work,
+    )
     # Without enough tasks to go round, blocks shrink, but stay worth a hand-over.
-    wanted = chosen(threads > 1, blocks(4 * threads, larger(batches * panels, 1)), 1)
+    wanted = chosen(threads > 1, blocks(4 * threads, larger(batches * strips, 1)), 1)
     count = larger(blocks(rows, tall), smaller(wanted, rows * work // _TASK_MULTIPLIES), 1)
     count = chosen(larger(by_panels, count <= 1), count, rounded_up(count, threads))
     tall = larger(rounded_up(blocks(rows, count), height), height)
     down = blocks(rows, tall)
     pointers = rounded_up(8 * taps * height, LINE)
     return {
-        "tasks": batches * panels * down,
+        "tasks": batches * strips * down * (panels > 0),
         "scratch": pointers + 4 * rounded_up(depth, 16) * width * expands,
-        "is_shared": batches * (rows + _FETCH_ROWS) * panels * work >= _TASK_MULTIPLIES,
+        "is_shared": is_shared,
         "expanded": pointers,
         "tall": tall,
         "panels": panels,
+        "abreast": abreast,
         "by_panels": by_panels,
-        "outer": chosen(by_panels, panels, down),
-        "inner": chosen(by_panels, down, panels),
+        "outer": chosen(by_panels, strips, down),
+        "inner": chosen(by_panels, down, strips),
     }
 
 
@@ -116,52 +128,65 @@ def point_at_rows(
         for axis, corner in enumerate(corners):
             shift = loops.enter_context(f.loop(0, f[f"kernel{axis}"])) * f[f"gap{axis}"]
             inside = inside & (corner + shift).below(f[f"limit{axis}"])
-            starts = starts.at((shift * f[f"pitch{axis}"]).splat(lanes))
+            starts = starts.at((shift * f[f"pitch{axis}"]).splat(lanes), element)
         pointers.at(number.get(), "ptr").store(
             inside.select(starts, f.pointer("outside")) if spatial else starts
         )
         number.set(number.get() + lanes)
 
 
+def _narrow_multiplier(panel: Panel, pointers: Value) -> Callable[[Value, Value, Value], None]:
+    """Gives what multiplies a tile, from its height, its number and its place."""
+    f, tile = panel.f, panel.tile
+
+    def of_records(height: Value, turn: Value, out: Value) -> None:
+        for is_full in f.cases((height > 1).cast("zext", "i64"), [0, 1]):
+            multiply_records(panel, pointers, tile.rows if is_full else 1, out)
+
+    if panel.coding.takes_records:
+        return of_records
+    floats, expands = pointers.at(f["expanded"], "i8"), f["rows"] > f["rows_in_passing"]
+    with f.when(expands):
+        panel.expand(floats)
+
+    def of_floats(height: Value, turn: Value, out: Value) -> None:
+        with f.when(expands):
+            sizes = 1, f["depth"], floats, out, tile.width, panel.upcoming(turn)
+            multiply_tile(f, tile, height, pointers, *sizes)
+        with f.when(~expands):
+            panel.multiply_row(pointers.load("ptr"), out)
+
+    return of_floats
+
+
 @task
 def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding | None) -> None:
+    """A task is a block of rows by a strip of panels."""
     number, pointers = f.parameters[2:]
     batch, outer, inner = f.unravel(number, [f["outer"], f["inner"]])
     by_panels, depth, taps = f["by_panels"].ne(0), f["depth"], f["taps"]
-    index, block = by_panels.select(outer, inner), by_panels.select(inner, outer)
-    if coding:
-        panel, narrow = pointers.at(f["expanded"], "i8"), Panel(f, tile, coding, index)
-        expands = f["rows"] > f["rows_in_passing"]
-        if not coding.takes_records:
-            with f.when(expands):
-                narrow.expand(panel)
-    else:
-        panel = f.pointer("right").at(
-            (batch * f["right_step"] + index) * taps * depth * tile.width, tile.element
-        )
-    left, first_row = (
-        f.pointer("left").at(batch * f["left_step"], tile.element),
-        batch * f["row_step"],
-    )
-    column, out = index * tile.width, f.stack(tile.element, tile.rows * tile.width)
+    first, block = by_panels.select(outer, inner) * f["abreast"], by_panels.select(inner, outer)
+    count, column = (f["panels"] - first).min(f["abreast"]), first * tile.width
+    pitch, width = count * tile.width, (f["columns"] - column).min(count * tile.width)
+    left, first_row = f.pointer("left").at(batch * f["left_step"], tile.left), batch * f["row_step"]
+    out = f.stack(tile.element, tile.rows * _STRIP_COLUMNS)
+    multiply_narrow = coding and _narrow_multiplier(Panel(f, tile, coding, first), pointers)
     start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
     with f.loop(start, end, tile.rows) as top:
         rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
-        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial, tile.element)
-        height = (end - top).min(tile.rows)
-        operands = height, pointers, taps, depth, panel, out, tile.width
-        if coding and coding.takes_records:
-            for is_full in f.cases((height > 1).cast("zext", "i64"), [0, 1]):
-                multiply_records(narrow, pointers, tile.rows if is_full else 1, out)
-        elif coding:
-            with f.when(expands):
-                multiply_tile(f, tile, *operands, narrow.upcoming((top - start) // tile.rows))
-            with f.when(~expands):
-                narrow.multiply_row(pointers.load("ptr"), out)
+        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial, tile.left)
+        height, turn = (end - top).min(tile.rows), (top - start) // tile.rows
+        if multiply_narrow:
+            multiply_narrow(height, turn, out)
         else:
-            upcoming = upcoming_lines(tile, panel, taps * depth, (top - start) // tile.rows)
-            multiply_tile(f, tile, *operands, upcoming)
-        width = (f["columns"] - column).min(tile.width)
+            with f.loop(0, count) as index:
+                place = (batch * f["panels"] + first + index) * taps * depth * tile.width
+                panel = f.pointer("right").at(place, tile.element)
+                upcoming = upcoming_lines(tile, panel, taps * depth, turn, count)
+                corner = out.at(index * tile.width, tile.element)
+                multiply_tile(
+                    f, tile, height, pointers, taps, depth, panel, corner, pitch, upcoming
+                )
         f.run(
             "epilogue",
             first_row + top,
@@ -169,7 +194,7 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding 
             batch * f["column_step"] + column,
             width,
             out,
-            tile.width,
+            pitch,
         )
 
 
@@ -186,24 +211,24 @@ class Product(NamedTuple):
     batches: Size = 1
     groups: bool = False
     taps: Taps | None = None
-    narrow: NarrowMatrix | None = None
+    coding: Coding | None = None
 
     def launch(self, schedule: Schedule, epilogue: Call) -> None:
         sizes, strides = zip(*self.loops or [(1, 0)])
         kernel, tile = self.taps.kernel if self.taps else (), self.tile
-        narrow = self.narrow
+        depth = ceil_div(self.depth, 4) if tile.left == "i8" else self.depth
         schedule.add(
-            _product(schedule.target, tile, len(sizes), len(kernel), narrow and narrow.coding),
+            _product(schedule.target, tile, len(sizes), len(kernel), self.coding),
             _tiling,
             (
                 self.batches,
                 self.rows,
                 self.columns,
-                self.depth,
+                depth,
                 product(kernel),
                 tile.rows,
                 tile.width,
-                int(narrow is not None),
+                int(self.coding is not None),
             ),
             **numbered(size=sizes, stride=strides),
             **(self.taps.arguments if self.taps else {}),
@@ -211,12 +236,10 @@ class Product(NamedTuple):
             left=self.left,
             rows=self.rows,
             columns=self.columns,
-            depth=self.depth,
+            depth=depth,
             taps=product(kernel),
-            right_step=ceil_div(self.columns, tile.width),
             left_step=self.depth if self.groups else 0,
             row_step=0 if self.groups else self.rows,
             column_step=self.columns if self.groups else 0,
-            rows_in_passing=int(bool(narrow and narrow.decodes_in_passing)),
             epilogue=epilogue,
         )

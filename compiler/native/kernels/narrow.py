@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_lower.dialects.dtypes import BF16, F16, F32, I32, U8, U16, Array, DType
-from onnx_lower.native.kernels.tiles import SHORT_SUM, Tile, packed
+from onnx_lower.native.kernels.packing import packed
+from onnx_lower.native.kernels.tiles import SHORT_SUM, Tile
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.instructions import from_memory
 from onnx_lower.native.llvm.kernel import KernelCode
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.runtime.state import LINE
-from onnx_lower.native.schedule.commands import Schedule
+from onnx_lower.native.schedule.commands import Schedule, blocks
 
 MIN_NARROW = 1 << 14  # elements; a smaller matrix stays in the cache as floats
 _MIN_BLOCK = 8  # rows that share a scale; with fewer, the scales would outweigh the codes
@@ -52,7 +53,13 @@ class NarrowMatrix:
     ) -> None:
         self.coding, self.shape, self.block = coding, shape, block
         self._matrices = matrices
-        self._arguments: dict[str, Any] = {"block": block, "blocks": -(-shape[0] // block)}
+        depth = shape[0]
+        in_passing = depth % coding.fields == 0 and min(block, depth) <= 4 * SHORT_SUM
+        self._arguments: dict[str, Any] = {
+            "block": block,
+            "blocks": blocks(depth, block),
+            "rows_in_passing": int(in_passing),  # as many as `multiply_row` may take
+        }
 
     @staticmethod
     def of_bytes(
@@ -95,12 +102,6 @@ class NarrowMatrix:
             if (units := _halves(weights, dtype)) is not None:
                 return NarrowMatrix(Coding(16, dtype), weights.shape, SHORT_SUM, units=units)
         return None
-
-    @property
-    def decodes_in_passing(self) -> bool:
-        """Whether `multiply_row` can take it."""
-        depth = self.shape[0]
-        return depth % self.coding.fields == 0 and min(self.block, depth) <= 4 * SHORT_SUM
 
     def arguments(self, schedule: Schedule, tile: Tile) -> dict[str, Any]:
         """Each array is let go once it is packed."""

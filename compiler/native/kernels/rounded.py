@@ -10,9 +10,9 @@ import operator
 
 from onnx_lower.dialects.dtypes import F32
 from onnx_lower.dialects.sizes import ceil_div, product
-from onnx_lower.native.kernels.dots import dot_bytes, unsigned_offset
 from onnx_lower.native.kernels.narrow import Panel
 from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.llvm.byte_instructions import dot_bytes, unsigned_offset
 from onnx_lower.native.llvm.instructions import maximum
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number, larger

@@ -1,4 +1,4 @@
-"""The register-tiled core of every matrix product, and the packing of its right-hand side."""
+"""The register-tiled core of every matrix product."""
 
 from __future__ import annotations
 
@@ -6,18 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from onnx_lower.dialects.dtypes import F32, Array, DType
-from onnx_lower.dialects.sizes import Size, ceil_div, same
-from onnx_lower.native.kernels.dots import dot_bytes, has_byte_dot
+from onnx_lower.dialects.dtypes import F32, F64, I32, DType
+from onnx_lower.dialects.sizes import Size
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
+from onnx_lower.native.llvm.byte_instructions import dot_bytes, has_byte_dot
 from onnx_lower.native.llvm.kernel import KernelCode, kernel
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.runtime.state import LINE
-from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import Buffer, Pointer, Schedule, blocks
-from onnx_lower.native.schedule.lazy import Lazy
+from onnx_lower.native.schedule.commands import blocks
 
 SHORT_SUM = 4096  # terms; in float32, a sum of far more would drift
 
@@ -33,6 +29,16 @@ class Tile(NamedTuple):
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def dtype(self) -> DType:
+        """Of its sums."""
+        return {"float": F32, "double": F64, "i32": I32}[self.element]
+
+    @property
+    def left(self) -> str:
+        """What the left side's strides count."""
+        return "i8" if self.element == "i32" else self.element
 
 
 def _cost(needed: int, vectors: int) -> float:
@@ -106,7 +112,7 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
 def multiply_tile(f: KernelCode, tile: Tile, rows: Value, *args: Value | int) -> None:
     """Calls the lowest variant of the tile that covers `rows`."""
     below = 0
-    for height in sorted({1, tile.rows // 3, tile.rows * 2 // 3, tile.rows}):
+    for height in sorted({1, tile.rows // 2, tile.rows}):
         with f.when((rows > below) & (rows <= height)):
             f.invoke(_tile_product(f.target, tile, height), *args)
         below = height
@@ -145,44 +151,11 @@ def multiply_rows(
             )
 
 
-def upcoming_lines(tile: Tile, panel: Value, depth: Value, turn: Value) -> Value:
-    """The part of the next panel to prefetch during the `turn`th tile of this one."""
+def upcoming_lines(
+    tile: Tile, panel: Value, depth: Value, turn: Value, ahead: Value | int = 1
+) -> Value:
+    """The part of a later panel to prefetch during the `turn`th tile of this one."""
     width = tile.width * BYTES[tile.element]
     return panel.at(
-        (turn < blocks(width, LINE)).select(depth * width + turn * depth * LINE, 0), "i8"
+        (turn < blocks(width, LINE)).select(depth * ahead * width + turn * depth * LINE, 0), "i8"
     )
-
-
-def packed(schedule: Schedule, matrices: Array, width: int, dtype: DType = F32) -> Pointer:
-    """[batch, depth, columns] as [batch, panels, depth, width], padded with zeros."""
-    batch, depth, columns = matrices.shape
-    result = schedule.weights.empty((batch, blocks(columns, width), depth, width), dtype)
-    whole = columns // width
-    result[:, :whole] = (
-        matrices[..., : whole * width].reshape(batch, depth, whole, width).swapaxes(1, 2)
-    )
-    result[:, whole:] = 0
-    result[:, whole:, :, : columns % width] = matrices[:, None, :, whole * width :]
-    return constant_pointer(result)
-
-
-def constant_pointer(array: Array) -> Pointer:
-    return Pointer(Buffer(array.size, array.dtype, np.ascontiguousarray(array)))
-
-
-def pack(schedule: Schedule, matrices: Lazy, width: int, dtype: DType = F32) -> Pointer:
-    """As `packed`, at run time. The padding is left as it is, as no result depends on it."""
-    *batch, depth, columns = matrices.shape
-    rank, whole = len(batch), columns // width
-    result = storing.fresh(dtype, (*batch, ceil_div(columns, width), depth, width))
-    for first, count, used in (0, whole, width), (whole, 1, columns - whole * width):
-        if not same(count * used, 0):
-            part = storing.narrow(schedule, matrices, rank + 1, first * width, count * used)
-            part = storing.view(schedule, part, *batch, depth, count, used).permute(
-                [*range(rank), rank + 1, rank, rank + 2]
-            )
-            place = storing.narrow(
-                schedule, storing.narrow(schedule, result, rank, first, count), rank + 2, 0, used
-            )
-            storing.store(schedule, storing.converted(part, dtype), place)
-    return storing.pointer(result)

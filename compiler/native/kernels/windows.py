@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import reduce
+from typing import NamedTuple
 
 from onnx_lower.dialects.dtypes import F32
-from onnx_lower.dialects.sizes import Size, ceil_div, product
-from onnx_lower.dialects.torch.windows import extent
+from onnx_lower.dialects.sizes import Size, product, same
 from onnx_lower.native.kernels.gemm import Taps
 from onnx_lower.native.llvm import instructions
-from onnx_lower.native.llvm.assembly import Value
+from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number, larger, smaller
 from onnx_lower.native.schedule import storing
@@ -29,24 +31,42 @@ from onnx_lower.native.schedule.commands import (
 from onnx_lower.native.schedule.lazy import Lazy
 from onnx_lower.native.schedule.rows import MAX_SHUFFLED, strided_load
 
-MAX_TAPS = 49  # they are unrolled
+MAX_WIDTH = 64  # of a window; its taps along the last axis are unrolled
 _TILE = 2048
 _PREFETCH_AHEAD = 1024
-_COMBINERS = {"dot": operator.add, "sum": operator.add, "max": instructions.maximum}
+_COMBINERS = {"sum": operator.add, "max": instructions.maximum}
 
 
 def padding_value(kind: str) -> float:
     return -math.inf if kind == "max" else 0.0
 
 
-def _channel_tiling(threads: Number, lines: Number, width: Number, channels: Number) -> Tiling:
+class _Stencil(NamedTuple):
+    """Neighbouring results are computed together, and share what they load."""
+
+    kind: str
+    width: int
+    stride: int
+    gap: int
+    together: int
+
+    @property
+    def reads(self) -> list[int]:
+        """The places that they read, from the first one's first."""
+        pairs = itertools.product(range(self.together), range(self.width))
+        return sorted({result * self.stride + tap * self.gap for result, tap in pairs})
+
+
+def _channel_tiling(
+    threads: Number, lines: Number, width: Number, channels: Number, together: Number, table: Number
+) -> Tiling:
     pitch = rounded_up(larger(channels, 1), 16)
-    run = larger(1, _TILE // pitch)
+    run = larger(1, _TILE // pitch // together) * together
     across = blocks(width, run)
-    each = larger(1, TASK_ELEMENTS // 2 // larger(smaller(run, width) * pitch, 1))
+    each = larger(1, TASK_ELEMENTS // larger(smaller(run, width) * pitch, 1))
     return {
         "tasks": blocks(lines * across, each),
-        "scratch": 4 * run * pitch,
+        "scratch": 4 * run * pitch + 8 * table,
         "runs": lines * across,
         "each": each,
         "run": run,
@@ -55,79 +75,84 @@ def _channel_tiling(threads: Number, lines: Number, width: Number, channels: Num
     }
 
 
+def _list_lines(f: KernelCode, line: Value, outer_axes: int, lines: Value) -> Value:
+    """Writes where each line of the window that is not padding starts, and its number."""
+    image, *places = f.unravel(line, f.several("count", outer_axes))
+    start, number, count = (
+        f.pointer("x").at(image * f["image_pitch"]),
+        f.size(0),
+        Variable(f.size(0)),
+    )
+    with ExitStack() as loops:
+        for axis, place in enumerate(places):
+            tap = loops.enter_context(f.loop(0, f[f"kernel{axis}"]))
+            at = place * f[f"step{axis}"] - f[f"pad{axis}"] + f[f"gap{axis}"] * tap
+            loops.enter_context(f.when(at.below(f[f"limit{axis}"])))
+            start, number = start.at(at * f[f"pitch{axis}"]), number * f[f"kernel{axis}"] + tap
+        lines.at(2 * count.get(), "ptr").store(start)
+        lines.at(2 * count.get() + 1, "i64").store(number)
+        count.set(count.get() + 1)
+    return count.get()
+
+
+def _results(
+    f: KernelCode,
+    stencil: _Stencil,
+    pointers: Value,
+    lines: Value,
+    count: Value,
+    channel: Value,
+    mask: Value | None,
+) -> list[Value]:
+    """`pointers` has, for each of `count` lines, where each read starts."""
+    kind, reads = stencil.kind, stencil.reads
+    totals = [
+        Variable(f.constant(padding_value(kind), "float", f.lanes)) for _ in range(stencil.together)
+    ]
+    with f.loop(0, count) as line:
+        starts, loaded = pointers.at(line * len(reads), "ptr"), {}
+        if kind == "dot":
+            first = lines.at(2 * line + 1, "i64").load("i64") * (stencil.width * f.lanes)
+            weights = f.pointer("w").at(channel * f["taps"] + first)
+        for tap in range(stencil.width):
+            if kind == "dot":
+                weight = weights.at(tap * f.lanes).load("float", f.lanes)
+            for result, total in enumerate(totals):
+                if (read := result * stencil.stride + tap * stencil.gap) not in loaded:
+                    start = starts.at(reads.index(read), "ptr").load("ptr")
+                    loaded[read] = start.at(channel).load("float", f.lanes, mask)
+                value, old = loaded[read], total.get()
+                total.set(
+                    value.times_plus(weight, old) if kind == "dot" else _COMBINERS[kind](old, value)
+                )
+    return [total.get() for total in totals]
+
+
 @task
-def _channelwise(f: KernelCode, kind: str, kernel: tuple[int, ...], reach: int) -> None:
-    """For channels-last data: whole vectors of channels, one output position at a time."""
+def _channelwise(f: KernelCode, stencil: _Stencil, last: int, is_whole: bool) -> None:
+    """For channels-last data. `is_whole` says that the channels fill whole vectors."""
     number, tile = f.parameters[2:]
-    rank, lanes, wide, outside = len(kernel), f.lanes, f["wide"], f.pointer("outside")
-    last, width = rank - 1, f[f"count{rank - 1}"]
-
-    def tap(axis: int, place: Value, index: int) -> tuple[Value, Value]:
-        at = place * f[f"step{axis}"] - f[f"pad{axis}"] + f[f"gap{axis}"] * index
-        return at.below(f[f"limit{axis}"]), at * f[f"pitch{axis}"]
-
+    wide, width, reads = f["wide"], f[f"count{last}"], f.constant(stencil.reads, "i64")
+    lines = tile.at(f["run"] * wide)
+    pointers = lines.at(2 * f["lines"], "ptr")
     with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["runs"])) as index:
         line, part = f.unravel(index, [f["across"]])
-        image, *places = f.unravel(line, f.several("count", last))
-        lines = [(f.constant(1, "i1"), f.pointer("x").at(image * f["image_pitch"]))]
-        for axis, place in enumerate(places):
-            moves = [tap(axis, place, at) for at in range(kernel[axis])]
-            lines = [(inside & ok, start.at(by)) for inside, start in lines for ok, by in moves]
-        left = part * f["run"]
+        count, left = _list_lines(f, line, last, lines), part * f["run"]
         right = (left + f["run"]).min(width)
-        # Windows that lie wholly inside need no checks, and keep their weights in registers.
-        whole = reduce(operator.and_, [inside for inside, _ in lines])
-        low = whole.select(f["first_whole"].max(left).min(right), right)
-        high = f["end_whole"].max(low).min(right)
-        for channel, mask in f.vectors(f["channels"], lanes):
-            weights = _weights(f, kind, kernel, channel)
-            with f.loop(low, high) as column:
-                moves = [tap(last, column, at) for at in range(kernel[last])]
-                starts = [[start.at(by + channel) for _, by in moves] for _, start in lines]
-                for line_starts in starts[-reach:] if rank > 1 else ():  # what the next line adds
-                    for start in line_starts[:reach]:
-                        start.at(f[f"step{last - 1}"] * f[f"pitch{last - 1}"]).prefetch()
-                tile.at((column - left) * wide + channel).store(
-                    _combined(kind, starts, weights, mask)
+        with f.loop(left, right, stencil.together) as column:
+            places = reads + (column * stencil.stride - f[f"pad{last}"])
+            inside, offsets = places.below(f[f"limit{last}"]), places * f[f"pitch{last}"]
+            with f.loop(0, count) as at:
+                starts = lines.at(2 * at, "ptr").load("ptr").at(offsets)
+                pointers.at(at * reads.lanes, "ptr").store(
+                    inside.select(starts, f.pointer("outside"))
                 )
-        with f.loop(0, right - left - (high - low)) as edge:
-            column = left + edge + (left + edge >= low).select(high - low, 0)
-            moves = [tap(last, column, at) for at in range(kernel[last])]
-            picked = [
-                [(inside & ok).select(start.at(by), outside) for ok, by in moves]
-                for inside, start in lines
-            ]
-            for channel, mask in f.vectors(f["channels"], lanes):
-                starts = [[start.at(channel) for start in row] for row in picked]
-                total = _combined(kind, starts, _weights(f, kind, kernel, channel), mask)
-                tile.at((column - left) * wide + channel).store(total)
+            for channel, mask in f.fewest_vectors(f["channels"], f.lanes, is_whole):
+                for step, total in enumerate(
+                    _results(f, stencil, pointers, lines, count, channel, mask)
+                ):
+                    tile.at((column - left + step) * wide + channel).store(total)
         f.run("epilogue", line * width + left, right - left, 0, f["channels"], tile, wide)
-
-
-def _weights(f: KernelCode, kind: str, kernel: Sequence[int], channel: Value) -> list[Value]:
-    taps = math.prod(kernel) * (kind == "dot")
-    return [
-        f.pointer("w").at(channel * taps + at * f.lanes).load("float", f.lanes)
-        for at in range(taps)
-    ]
-
-
-def _combined(
-    kind: str, starts: Sequence[Sequence[Value]], weights: Sequence[Value], mask: Value | None
-) -> Value:
-    """Each line of the window is a chain of its own, to hide the latency."""
-    chains, factors = [], iter(weights)
-    for line in starts:
-        total, *rest = (start.load("float", start.f.lanes, mask) for start in line)  # type: ignore[attr-defined]
-        total = total * next(factors) if weights else total
-        for value in rest:
-            total = (
-                value.times_plus(next(factors), total)
-                if weights
-                else _COMBINERS[kind](total, value)
-            )
-        chains.append(total)
-    return reduce(_COMBINERS[kind], chains)
 
 
 def channelwise(
@@ -139,23 +164,26 @@ def channelwise(
     weights: Pointer | None = None,
 ) -> Lazy:
     """`x` is [N, *spatial, C] in memory, and so is the result."""
-    batch, channels, step = x.shape[0], x.shape[-1], taps.strides[-1]
+    batch, channels, target = x.shape[0], x.shape[-1], schedule.target
+    choices = [8, 7] if target.registers == 32 else [4]
+    together = next((n for n in choices if same(counts[-1] % n, 0)), choices[0])
+    stencil = _Stencil(kind, taps.kernel[-1], taps.strides[-1], taps.dilations[-1], together)
+    lines = math.prod(taps.kernel[:-1])
 
     def launch(epilogue: Call) -> None:
+        table = lines * (len(stencil.reads) + 2)
         schedule.add(
-            _channelwise(schedule.target, kind, tuple(taps.kernel), min(step, 2)),
+            _channelwise(target, stencil, len(counts) - 1, same(channels % target.lanes, 0)),
             _channel_tiling,
-            (batch * product(counts[:-1]), counts[-1], channels),
+            (batch * product(counts[:-1]), counts[-1], channels, together, table),
             **taps.arguments,
             **numbered(count=counts),
             x=storing.pointer(x),
             w=weights,
             image_pitch=x.stride(0),
             channels=channels,
-            first_whole=ceil_div(taps.pads[-1], step),
-            end_whole=(taps.sizes[-1] + taps.pads[-1] - extent(taps.kernel[-1], taps.dilations[-1]))
-            // step
-            + 1,
+            lines=lines,
+            taps=math.prod(taps.kernel),
             epilogue=epilogue,
         )
 

@@ -13,17 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_lower.dialects.dtypes import Array
+from onnx_lower.dialects.dtypes import F32, Array
 from onnx_lower.dialects.sizes import ceil_div, product
 from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.native.kernels.gemm import Product, point_at_rows
-from onnx_lower.native.kernels.tiles import (
-    Tile,
-    constant_pointer,
-    multiply_rows,
-    multiply_tile,
-    packed,
-)
+from onnx_lower.native.kernels.packing import constant_pointer, packed
+from onnx_lower.native.kernels.tiles import Tile, multiply_rows, multiply_tile
 from onnx_lower.native.kernels.winograd_guard import Guard, channel_bounds
 from onnx_lower.native.llvm.assembly import Value
 from onnx_lower.native.llvm.kernel import KernelCode, task
@@ -219,8 +214,8 @@ def _hand_over(
                 "epilogue", image * f["count0"] + place, 1, 0, f["columns"], out.at(at * wide), wide
             )
     else:
-        with f.loop(0, (f["count0"] - corner[0]).min(_OUTPUTS)) as at:
-            row = (image * f["count0"] + corner[0] + at) * f["count1"] + corner[1]
+        with f.loop(0, _OUTPUTS) as at, f.when((line := corner[0] + at * f["gap0"]) < f["count0"]):
+            row = (image * f["count0"] + line) * f["count1"] + corner[1]
             run = (f["count1"] - corner[1]).min(_OUTPUTS)
             f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * _OUTPUTS), wide)
 
@@ -237,13 +232,10 @@ def _piece_size(direct: Product, w: Array) -> int | None:
     ):
         return None
     # The guard overlooks the padding, so no window may lie in that alone.
-    window, counts = direct.taps, [count for count, _ in direct.loops[1:]]
-    for size, count, pad, width, gap in zip(
-        window.sizes, counts, window.pads, kernel, window.dilations
-    ):
-        if ((pad < extent(width, gap)) & (count - pad <= size)) is not True:
+    for pad, width, gap in zip(direct.taps.pads, kernel, direct.taps.dilations):
+        if (pad < extent(width, gap)) is not True:
             return None
-    if kernel == [3, 3] and max(direct.taps.dilations) == 1:
+    if kernel == [3, 3] and direct.taps.dilations[1] == 1:
         taps, weights = 3, 36
     elif len(kernel) == 1 and 3 <= kernel[0] <= _MAX_TAPS:
         taps = min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3))
@@ -258,7 +250,9 @@ def _piece_size(direct: Product, w: Array) -> int | None:
 def launcher(
     schedule: Schedule, direct: Product, w: Array, scrutiny: Scrutiny
 ) -> Callable[[Call], None] | None:
-    if (taps := _piece_size(direct, w)) is None or (bounds := channel_bounds(w, scrutiny)) is None:
+    if (taps := _piece_size(direct, w)) is None:
+        return None
+    if (bounds := channel_bounds(w := w.astype(F32, copy=False), scrutiny)) is None:
         return None
     (filters, channels, *kernel), tile, window = w.shape, direct.tile, direct.taps
     assert window is not None

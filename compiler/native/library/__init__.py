@@ -89,7 +89,7 @@ class LibraryWriter:
         path, target = self.path, self.target
         refuse_values(graph, "a library", unless_numbers(graph))
         inputs, outputs = _ports(graph)
-        use_native_forms(graph)
+        use_native_forms(graph, target)
         refuse_nodes((node for node in uncompilable_nodes(graph) if not node.blocks), "a library")
         if show:
             show("use-native-forms", loops_text(graph, every_nest=True))

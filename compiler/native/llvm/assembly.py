@@ -229,13 +229,13 @@ def joined(parts: Sequence[Value]) -> Value:
 def sums_of(vectors: Sequence[Value]) -> Value:
     """A lane for the sum of each vector's lanes. Their number is a power of two."""
     count = len(vectors)
-    while len(vectors) > 1 or vectors[0].lanes > count:
+    while len(vectors) * vectors[0].lanes > count:
         pairs = zip(vectors[::2], [*vectors[1::2], None])
         lanes = vectors[0].lanes * (2 if len(vectors) > 1 else 1)
         vectors = [
             a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b) for a, b in pairs
         ]
-    return vectors[0]
+    return joined(vectors)
 
 
 class Code:
@@ -366,11 +366,6 @@ class Code:
             yield index, None
         with self.when(whole < count):
             yield whole, self.first_lanes(count - whole, lanes)
-
-    def masked_vectors(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
-        """`vectors` in half the code, for a body that takes far longer than making a mask."""
-        with self.loop(0, count, lanes) as index:
-            yield index, self.first_lanes(count - index, lanes)
 
     def unravel(self, index: Value, sizes: Sequence[Value]) -> list[Value]:
         """Row-major coordinates. The first axis has no entry in `sizes`."""

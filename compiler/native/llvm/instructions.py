@@ -26,6 +26,7 @@ class Own(Enum):
 
     LOAD = auto()
     TAKE = auto()  # a load at a computed offset
+    LOOK_UP = auto()  # of a byte in a table of 256
     STORE = auto()
     CHECK = auto()  # that an index is in range
     AT_LEAST = auto()  # the maximum with a constant that is not NaN

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,8 @@ import llvmlite.binding as llvm
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.modules import module_text, optimized, without_machine_code
 from onnx_lower.native.llvm.target import Target
+
+_BATCH_LINES = 400  # each batch costs a few milliseconds of its own
 
 
 class MachineCode:
@@ -28,19 +31,61 @@ class MachineCode:
             part.detach()
 
 
-def compile_kernels(kernels: Iterable[Kernel], target: Target) -> None:
-    if not (new := without_machine_code(kernels)):
-        return
-    helpers = {callee for kernel in new for callee in kernel.callees if callee.address}
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
-    )
-    module = optimized(module_text(new, target), machine, context := llvm.create_context())
-    engine = llvm.create_mcjit_compiler(module, machine)  # it takes both over
-    for helper in helpers:
-        engine.add_global_mapping(module.get_function(helper.name), helper.address)
-    engine.finalize_object()
-    owner = MachineCode(engine, context)
-    for kernel in new:
-        kernel.address, kernel.owner = engine.get_function_address(kernel.name), owner
-        kernel.code = None
+class _Batch:
+    """Only the slow step, which makes the machine code, runs on a thread of its own."""
+
+    def __init__(self, kernels: list[Kernel], target: Target) -> None:
+        helpers = {callee for kernel in kernels for callee in kernel.callees if callee.address}
+        machine = llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=target.cpu, features=target.features, opt=2, jit=True
+        )
+        module = optimized(module_text(kernels, target), machine, context := llvm.create_context())
+        self._engine = llvm.create_mcjit_compiler(module, machine)  # it takes both over
+        self._kernels, self._owner = kernels, MachineCode(self._engine, context)
+        for helper in helpers:
+            self._engine.add_global_mapping(module.get_function(helper.name), helper.address)
+        self.thread = threading.Thread(target=self._engine.finalize_object)
+        try:
+            self.thread.start()
+        except RuntimeError:  # there are too many threads, or Python is exiting
+            self._engine.finalize_object()
+
+    def finish(self) -> None:
+        if self.thread.ident is not None:
+            self.thread.join()
+        for kernel in self._kernels:
+            kernel.address, kernel.owner = (
+                self._engine.get_function_address(kernel.name),
+                self._owner,
+            )
+            kernel.code = None
+
+
+class Jit:
+    """LLVM works on the kernels so far while Python goes on to write the next ones."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._waiting: dict[Kernel, None] = {}
+        self._lines = 0
+        self._batch: _Batch | None = None
+
+    def add(self, kernels: Iterable[Kernel]) -> None:
+        for kernel in kernels:
+            if kernel.code is not None and kernel not in self._waiting:
+                self._waiting[kernel] = None
+                self._lines += len(kernel.code.lines)
+        if self._lines >= _BATCH_LINES and not (self._batch and self._batch.thread.is_alive()):
+            self.start()
+
+    def start(self) -> None:
+        """What has been added so far is freed together, and apart from what follows."""
+        self.wait()
+        if new := without_machine_code(self._waiting):
+            self._batch = _Batch(new, self.target)
+        self._waiting, self._lines = {}, 0
+
+    def wait(self) -> None:
+        if self._batch:
+            self._batch.finish()
+            self._batch = None

@@ -9,7 +9,6 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,7 +22,7 @@ from onnx_lower.dialects.torch.record import TorchOp
 from onnx_lower.interpreter.profile import Profile
 from onnx_lower.lowering.ir.graph import Block, Node, values_in, values_used_by
 from onnx_lower.lowering.ir.tensor import Tensor
-from onnx_lower.native.llvm.jit import compile_kernels
+from onnx_lower.native.llvm.jit import Jit
 from onnx_lower.native.llvm.kernel import FunctionCode, Kernel, routine
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.runtime import heap, machine, state, threads
@@ -36,6 +35,7 @@ from onnx_lower.native.schedule.fusing import Fuser
 _SIGNAL_INTERVAL = 50_000_000  # nanoseconds
 _DATA_FIELD = object.__basicsize__  # in NumPy's array struct, whose layout is part of its ABI
 _KEPT_SHAPES = 64
+CALL_NAME = "native.call"
 
 _Maker: TypeAlias = tuple[Callable[..., Array], tuple[int, ...], DType]
 
@@ -68,15 +68,18 @@ def _enter(f: FunctionCode) -> None:
     f.give(status)
 
 
+@cache
+def routines(target: Target) -> tuple[Kernel, ...]:
+    return _enter(target), threads.open_pool(target), heap.free_slots(target)
+
+
 class _Runtime:
     """What all programs share. It is never freed: a worker may be in its code as Python exits."""
 
     def __init__(self, target: Target) -> None:
-        self._routines = _enter(target), threads.open_pool(target), heap.free_slots(target)
-        compile_kernels(self._routines, target)
-        for function in self._routines:
+        for function in routines(target):
             function.owner.keep()
-        enter, open_pool, free_slots = (function.address for function in self._routines)
+        enter, open_pool, free_slots = (function.address for function in routines(target))
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         # Called with the GIL, so that ctypes raises whatever a signal's handler raised.
         self.enter = ctypes.PYFUNCTYPE(number, pointer, ctypes.c_char_p, pointer, number)(enter)
@@ -175,10 +178,10 @@ class _Interface:
 class _Call:
     """Called with its input arrays and then the values of its symbols; gives its results."""
 
-    def __init__(
-        self, interface: _Interface, runtime: _Runtime, thread_count: int, profile: Profile | None
-    ) -> None:
-        self._runtime, self._threads, self._profile = runtime, thread_count, profile
+    runtime: _Runtime
+
+    def __init__(self, interface: _Interface, thread_count: int, profile: Profile | None) -> None:
+        self._threads, self._profile = thread_count, profile
         self._model, self._late, self._count = (
             interface.model,
             interface.late,
@@ -193,11 +196,8 @@ class _Call:
         self._makers: dict[tuple[int, ...], list[_Maker]] = {}
         self._idle: list[_Session] = []
 
-    def _session(self) -> _Session:
-        """Each run that is under way has its own."""
-        with suppress(IndexError):
-            return self._idle.pop()
-        session = _Session(self._model, self._runtime)
+    def _new_session(self) -> _Session:
+        session = _Session(self._model, self.runtime)
         session.words[state.IS_TIMED] = self._profile is not None
         return session
 
@@ -212,19 +212,26 @@ class _Call:
         return makers
 
     def __call__(self, *args: Any) -> Any:
-        key, runtime = args[self._count :], self._runtime
-        failure = None
+        results = self.results(args[: self._count], args[self._count :])
+        return results if len(results) != 1 else results[0]
+
+    def results(self, inputs: Sequence[Array], key: tuple[int, ...]) -> list[Any]:
+        runtime, failure = self.runtime, None
         try:
             makers = self._makers.get(key) or self._makers_for(key)
             results: list[Any] = [make(shape, dtype) for make, shape, dtype in makers]
         except (ArithmeticError, ValueError, MemoryError) as error:
             results, failure = [None] * len(self._kinds), error  # the run will name the node
-        arrays = [*map(np.ascontiguousarray, args[: self._count]), *results]
+        arrays = [*map(np.ascontiguousarray, inputs), *results]
         try:
             arguments = self._pack(*map(id, arrays), *key)
         except struct.error:
             raise OverflowError("a size does not fit in int64") from None
-        session, heeds_signals = self._session(), threading.get_ident() == runtime.main_thread
+        try:
+            session = self._idle.pop()  # each run that is under way has its own
+        except IndexError:
+            session = self._new_session()
+        heeds_signals = threading.get_ident() == runtime.main_thread
         try:
             if runtime.enter(
                 session.address, arguments, runtime.pool(self._threads), heeds_signals
@@ -238,7 +245,7 @@ class _Call:
             if self._profile is not None:
                 self._add_times(session, self._profile)
             self._idle.append(session)
-        return results if len(results) != 1 else results[0]
+        return results
 
     def _add_times(self, session: _Session, profile: Profile) -> None:
         for command, name, origin in self._model.launches:
@@ -252,17 +259,19 @@ class Caller:
 
     def __init__(self, fuser: Fuser, thread_count: int, profile: Profile | None) -> None:
         self._fuser, self._settings = fuser, (thread_count, profile)
-        self._kernels: list[Kernel] = []
+        self._calls: list[_Call] = []
 
     def node(self, nodes: Sequence[Node], results: Sequence[Any]) -> Node:
         interface = _Interface(nodes, results, self._fuser)
-        self._kernels += interface.model.kernels.values()
-        call = _Call(interface, _runtime(self._fuser.target), *self._settings)
+        self._calls.append(call := _Call(interface, *self._settings))
         args = *interface.inputs, *map(term, interface.symbols)
-        joined = Node(TorchOp("native.call", tuple, call, call), args, nodes[0].origin, (*results,))
+        joined = Node(TorchOp(CALL_NAME, tuple, call, call), args, nodes[0].origin, (*results,))
         for result in results:
             result.node = joined
         return joined
 
-    def load(self) -> None:
-        compile_kernels(self._kernels, self._fuser.target)
+    def load(self, jit: Jit) -> None:
+        jit.start()
+        jit.wait()
+        for call in self._calls:
+            call.runtime = _runtime(jit.target)

@@ -9,14 +9,15 @@ from typing import Any
 from onnx_lower.native.runtime import state
 from onnx_lower.native.runtime.code import Launch, Number, Op, Word, larger
 from onnx_lower.native.runtime.numbers import Numbers
-from onnx_lower.native.schedule.commands import Buffer, Call, Command, Pointer, Schedule, Subject
-
-
-def calls_in(call: Call) -> Iterator[Call]:
-    yield call
-    for name in call.kernel.words:
-        if isinstance(inner := call.arguments.get(name), Call):
-            yield from calls_in(inner)
+from onnx_lower.native.schedule.commands import (
+    Buffer,
+    Call,
+    Command,
+    Pointer,
+    Schedule,
+    Subject,
+    calls_in,
+)
 
 
 def _variable_buffers(command: Command) -> Iterator[Buffer]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -50,6 +50,13 @@ class Call(NamedTuple):
 
     kernel: Kernel
     arguments: Mapping[str, Any]
+
+
+def calls_in(call: Call) -> Iterator[Call]:
+    yield call
+    for name in call.kernel.words:
+        if isinstance(inner := call.arguments.get(name), Call):
+            yield from calls_in(inner)
 
 
 class Producer(NamedTuple):

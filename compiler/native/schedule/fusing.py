@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from onnx_lower.dialects.sizes import Symbol, same, term
 from onnx_lower.interpreter.precompute import release
 from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
 from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.rules import RULES, Site
 from onnx_lower.native.runtime.memory import WeightMemory
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import Buffer, Schedule
+from onnx_lower.native.schedule.commands import Buffer, Schedule, calls_in
 from onnx_lower.native.schedule.exactness import scrutiny
 from onnx_lower.native.schedule.lazy import Lazy
 
@@ -43,11 +44,16 @@ def _reading(x: Tensor, buffer: Buffer) -> Lazy:
 
 
 class Fuser:
-    """`observe` is shown each schedule."""
+    """`observe` is shown each schedule, and `announce` each kernel as soon as it is known."""
 
     def __init__(
-        self, graph: Graph, target: Target, observe: Callable[[Schedule], None] | None = None
+        self,
+        graph: Graph,
+        target: Target,
+        observe: Callable[[Schedule], None] | None = None,
+        announce: Callable[[Iterable[Kernel]], None] | None = None,
     ) -> None:
+        self.announce = announce
         self.target, self.observe, self.weights = target, observe, WeightMemory()
         self.uses, self.scrutiny = graph.use_counts(), scrutiny(graph)
 
@@ -67,6 +73,7 @@ class Fuser:
 
         for node in nodes:
             (result,), schedule.origin = node.results, node.origin
+            known = len(schedule.commands)
             if 0 not in result.static_shape:
                 destination = lazies.get(result)
                 site = Site(
@@ -74,6 +81,8 @@ class Fuser:
                 )
                 y = RULES[node.op].build(with_tensors(node.args, lazy), site)
                 lazies[result] = self._kept(y, site, result in roots, self.uses[result] > 1)
+            if self.announce and (new := schedule.commands[known:]):
+                self.announce(call.kernel for command in new for call in calls_in(command.call))
             for operand in values_in(node.args, sizes=False):
                 inside[operand] -= 1
                 if not inside[operand]:

@@ -15,6 +15,7 @@ from onnx_lower.dialects.sizes import Size, Term, bounds
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.llvm import instructions
 from onnx_lower.native.llvm.assembly import Value, Variable, joined
+from onnx_lower.native.llvm.byte_instructions import looked_up
 from onnx_lower.native.llvm.instructions import Own, from_memory, is_narrow, memory_type, to_memory
 from onnx_lower.native.llvm.kernel import FAULT_SITE, FAULT_SIZE, FAULT_VALUE, KernelCode, kernel
 from onnx_lower.native.schedule.commands import Call, Pointer, Schedule, Subject, numbered
@@ -133,6 +134,8 @@ class _Body:
         args = [values[n] for n in operands]
         if access is not None:
             start, element = starts[access], self.reaches[access].element
+            if op is Own.LOOK_UP:
+                return looked_up(self.f, start, args[0])
             if op is Own.TAKE and args[0].lanes:
                 return self.decoded(
                     start.at(args[0] + self.offsets(access), element).load(
@@ -165,8 +168,7 @@ def _row_function(
     body = _Body(f, steps, reaches)
     lanes, is_long = body.lanes, sum(body.uniform) + _LONG_BODY < len(steps)
     is_long |= any(step.op in instructions.COSTLY for step in steps)
-    has_cheap_masks = f.target.vector_bytes == 64 and woven == 1
-    vectors = f.masked_vectors if is_long and has_cheap_masks else f.vectors
+    vectors = f.fewest_vectors if is_long and woven == 1 else f.vectors
     sizes, done = f.several("size", rank)[1:], Variable(f.size(0))
     with f.while_(lambda: done.get() < rows):
         # Coordinates are divided out once for each run along the innermost row loop.

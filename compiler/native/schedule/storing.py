@@ -31,6 +31,7 @@ from onnx_lower.native.schedule.rows import MAX_SHUFFLED, row_function
 from onnx_lower.native.schedule.transposing import transposing, transposing_tiles
 
 _TYPICAL_SIZE = 101
+_MAX_WOVEN_STEPS = 96  # as they are unrolled
 
 
 @lru_cache(maxsize=4096)
@@ -195,7 +196,7 @@ def _run_nest(schedule: Schedule, nest: Lazy, target: int) -> None:
         and isinstance(loops[-1], int)
         and loops[-1] <= MAX_SHUFFLED
         and same(written[-2], loops[-1])
-        and len(nest.steps) < 12
+        and len(nest.steps) * loops[-1] < _MAX_WOVEN_STEPS
     ):
         groups = [list(range(count - 2)), [count - 2], [count - 1]]
     elif count > 1 and lead is not None and not takes and guess(read[-1]) > 1:

@@ -1,4 +1,4 @@
-"""Each processor's instruction for sums of products of bytes."""
+"""Each processor's instructions for sums of products of bytes, and for tables of them."""
 
 from __future__ import annotations
 
@@ -32,3 +32,17 @@ def dot_bytes(total: Value, unsigned: Value, signed: Value) -> Value:
         products = left.cast("sext", "i32") * right.cast("sext", "i32")
         total += products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
     return total
+
+
+def looked_up(f: KernelCode, table: Value, codes: Value) -> Value:
+    """The table has an entry for each byte, taken as unsigned."""
+    lanes = codes.lanes
+    if not lanes or not f.target.has("avx512vbmi"):
+        return table.at(codes.cast("zext", "i64"), "i8").load("i8", lanes)
+    picks = codes.shuffle([*range(lanes), *[-1] * (64 - lanes)])
+    a, b, c, d = (table.at(at, "i8").load("i8", 64) for at in range(0, 256, 64))
+    low, high = (
+        f.call("llvm.x86.avx512.vpermi2var.qi.512", [first, picks, second], "i8", 64)
+        for first, second in ((a, b), (c, d))
+    )
+    return (picks < 0).select(high, low).shuffle(range(lanes))
