@@ -73,6 +73,15 @@ class Resample(NamedTuple, Generic[T]):
     weights: T
 
 
+class Border(NamedTuple, Generic[T]):
+    """A take along each of `dims`, whose sources count up through the input from `before` on."""
+
+    input: T
+    dims: tuple[int, ...]
+    befores: tuple[Size, ...]
+    sources: tuple[T, ...]
+
+
 class Draw(NamedTuple):
     """Gives a number that no earlier draw gave."""
 
@@ -124,6 +133,13 @@ def _resampled_type(x: TensorInfo, dim: int, indices: TensorInfo, _: TensorInfo)
     return TensorInfo(replaced(x.shape, dim, indices.shape[1]), x.dtype)
 
 
+def _bordered_type(
+    x: TensorInfo, dims: tuple[int, ...], _: tuple[Size, ...], sources: tuple[TensorInfo, ...]
+) -> TensorInfo:
+    sizes = {axis: each.shape[0] for axis, each in zip(dims, sources)}
+    return TensorInfo([sizes.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
+
+
 NARROW_MATMUL = TorchOp(
     "native.narrow_matmul", NarrowProduct[Tensor], _product_type, NotImplemented
 )
@@ -138,4 +154,5 @@ APPEND = TorchOp("native.append", Append[Tensor], _appended_type, NotImplemented
 LEAVES = TorchOp("native.leaves", Leaves[Tensor], _leaves_type, NotImplemented)
 SUPPRESS = TorchOp("native.suppress", Suppress[Tensor], _survivors_type, NotImplemented)
 RESAMPLE = TorchOp("native.resample", Resample[Tensor], _resampled_type, NotImplemented)
+BORDER = TorchOp("native.border", Border[Tensor], _bordered_type, NotImplemented)
 DRAW = TorchOp("native.draw", Draw, lambda _: INT, NotImplemented, random=True)

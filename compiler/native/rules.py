@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I64, DType
-from onnx_lower.dialects.sizes import product
+from onnx_lower.dialects.sizes import product, same
 from onnx_lower.dialects.torch.elementwise import ELEMENTWISE
 from onnx_lower.dialects.torch.movement import pad_pairs
 from onnx_lower.dialects.torch.operands import (
@@ -34,9 +34,17 @@ from onnx_lower.dialects.torch.operands import (
     Slice,
     SliceScatter,
     Table,
+    Unary,
     Vector,
 )
-from onnx_lower.dialects.torch.record import AnyOp, Shape, TorchOp, broadcast_shapes, replaced
+from onnx_lower.dialects.torch.record import (
+    AnyOp,
+    Shape,
+    TensorInfo,
+    TorchOp,
+    broadcast_shapes,
+    replaced,
+)
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Node, values_in
 from onnx_lower.lowering.ir.tensor import Tensor
@@ -52,11 +60,13 @@ from onnx_lower.native.kernels import (
     suppression,
 )
 from onnx_lower.native.kernels.attention import attention
+from onnx_lower.native.kernels.determinants import determinants
 from onnx_lower.native.kernels.normalizing import normalize
 from onnx_lower.native.kernels.sorting import least_positions
 from onnx_lower.native.llvm.instructions import Opcode, Own, instruction, is_computable, is_movable
 from onnx_lower.native.ops import (
     APPEND,
+    BORDER,
     BYTE_CONVOLUTION,
     BYTE_MATMUL,
     LEAST,
@@ -66,6 +76,7 @@ from onnx_lower.native.ops import (
     RESAMPLE,
     SUPPRESS,
     Append,
+    Border,
     ByteConvolution,
     Least,
     Leaves,
@@ -183,6 +194,13 @@ def _index_select(gather: Gather[Lazy], site: Site) -> Lazy:
     return columns.take_columns(schedule, x, storing.view(schedule, indices, 1, site.shape[-1]))
 
 
+def _taken(schedule: Schedule, x: Lazy, axis: int, indices: Lazy) -> Lazy:
+    """Never stored here, so that the caller can choose the layout."""
+    result = TensorInfo(replaced(x.shape, axis, *indices.shape), x.dtype)
+    nest = NESTS[aten.index_select](Gather(x, axis, indices), result)
+    return Body(schedule, result.shape, is_deferred=True).whole(nest.value)
+
+
 @_rule(RESAMPLE)
 def _resample(resample: Resample[Lazy], site: Site) -> Lazy:
     x, dim, indices, weights = resample
@@ -190,14 +208,12 @@ def _resample(resample: Resample[Lazy], site: Site) -> Lazy:
     if _takes_columns(x, dim, site):
         return columns.take_columns(schedule, x, indices, weights)
     indices, weights = (storing.settled(schedule, each) for each in (indices, weights))
-    body, count, terms = Body(schedule, site.shape, is_deferred=True), site.shape[dim], []
+    count, terms = site.shape[dim], []
     for tap in range(storing.guess(indices.shape[0])):
         index, weight = (storing.narrow(schedule, each, 0, tap, 1) for each in (indices, weights))
-        take = Gather(x, dim, storing.view(schedule, index, count))
+        taken = _taken(schedule, x, dim, storing.view(schedule, index, count))
         weight = storing.view(schedule, weight, *replaced([1] * len(site.shape), dim, count))
-        terms.append(
-            site.apply(aten.mul, body.whole(NESTS[aten.index_select](take, site).value), weight)
-        )
+        terms.append(site.apply(aten.mul, taken, weight))
     y = site.buffer_like(x)
     storing.store(schedule, reduce(partial(site.apply, aten.add), terms), y)
     return y
@@ -305,6 +321,25 @@ def _pad(pad: Pad[Lazy], site: Site) -> Lazy:
     return padded(site.schedule, pad.input, befores, value, site.buffer_like(pad.input))
 
 
+@_rule(BORDER, computes=False)
+def _border(border: Border[Lazy], site: Site) -> Lazy:
+    """Each margin is gathered from what the result has already."""
+    schedule, x = site.schedule, border.input
+    stages = [site.buffer_like(x)]
+    for axis, before in zip(border.dims, border.befores):
+        stages.append(storing.narrow(schedule, stages[-1], axis, before, x.shape[axis]))
+    storing.store(schedule, x, filled := stages.pop())
+    for axis, before, sources in reversed(list(zip(border.dims, border.befores, border.sources))):
+        wider, end = stages.pop(), before + x.shape[axis]
+        for start, count in (0, before), (end, site.shape[axis] - end):
+            if not same(count, 0):
+                margin = storing.narrow(schedule, wider, axis, start, count)
+                indices = storing.narrow(schedule, sources, 0, start, count)
+                storing.store(schedule, _taken(schedule, filled, axis, indices), margin)
+        filled = wider
+    return filled
+
+
 @_rule(aten.tensor)
 def _vector(vector: Vector, site: Site) -> Lazy:
     parts = [storing.view(site.schedule, storing.scalar(n, site.dtype), 1) for n in vector.data]
@@ -341,7 +376,9 @@ def _scatter(update: Scatter[Lazy] | ScatterReduce[Lazy], site: Site) -> Lazy:
     own = checked_offset(schedule, index, site.shape[axis], strides[axis])
     others = Lazy.reading(None, I64, index.shape, replaced(strides, axis, 0))
     offsets = storing.apply(schedule, aten.add, I64, index.shape, own, others)
-    serial.scatter(schedule, y, offsets, update.src, getattr(update, "reduce", ""))
+    serial.scatter(
+        schedule, y, offsets, update.src, getattr(update, "reduce", ""), axis % len(site.shape)
+    )
     return y
 
 
@@ -395,16 +432,19 @@ def _suppress(boxes: Suppress[Lazy], site: Site) -> Lazy:
 # Norms.
 
 
-@_rule(aten.softmax, accepts=_in_float32)
-def _softmax(softmax: OnAxis[Lazy], site: Site) -> Lazy:
+def _softmax(kind: AnyOp, softmax: OnAxis[Lazy], site: Site) -> Lazy:
     order = [*replaced(range(len(site.shape)), softmax.dim), softmax.dim % len(site.shape)]
-    rows = normalize(site.schedule, softmax.input.permute(order), 1, None)
+    rows = normalize(site.schedule, kind, softmax.input.permute(order), 1)
     return rows.permute([order.index(axis) for axis in range(len(order))])
+
+
+for _op in aten.softmax, aten.log_softmax:
+    _rule(_op, accepts=_in_float32)(partial(_softmax, _op))
 
 
 @_rule(aten.layer_norm, accepts=_in_float32)
 def _layer_norm(norm: LayerNorm[Lazy], site: Site) -> Lazy:
-    y = normalize(site.schedule, norm.input, len(norm.normalized_shape), norm.eps)
+    y = normalize(site.schedule, aten.layer_norm, norm.input, len(norm.normalized_shape), norm.eps)
     y = site.apply(aten.mul, y, storing.converted(norm.weight, F32), dtype=F32)
     return site.apply(aten.add, y, storing.converted(norm.bias, F32), dtype=F32)
 
@@ -421,6 +461,11 @@ def _matmul(product: Binary[Lazy], site: Site) -> Lazy:
     if len(a.groups) == 1:
         a, shape = storing.view(schedule, a, 1, *a.shape), (*shape[:-1], 1, shape[-1])
     return storing.view(schedule, matrices.matmul(schedule, shape, a, b), *site.shape)
+
+
+@_rule(aten.det)
+def _determinant(det: Unary[Lazy], site: Site) -> Lazy:
+    return determinants(site.schedule, storing.converted(det.input, dtypes.working(site.dtype)))
 
 
 @_rule(NARROW_MATMUL)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from onnx_lower.dialects.dtypes import F32, F64, I64, STRING
+from onnx_lower.dialects.dtypes import F32, F64, I64
 from onnx_lower.dialects.sizes import Size, Truth, maximum, minimum
 from onnx_lower.lowering.ir.constants import constant_value
 from onnx_lower.lowering.ir.context import op
@@ -18,6 +20,7 @@ from onnx_lower.native import ops
 from onnx_lower.native.kernels.forests import Forest
 from onnx_lower.native.kernels.narrow import MIN_NARROW, NarrowMatrix
 from onnx_lower.native.kernels.suppression import ABSENT
+from onnx_lower.native.llvm.instructions import is_movable
 
 
 class NativeShortcuts(Shortcuts):
@@ -42,7 +45,7 @@ class NativeShortcuts(Shortcuts):
     def appended(
         self, past: Tensor, new: Tensor, kept: Tensor, slots: Size, ends: Tensor, is_padded: Truth
     ) -> tuple[Tensor, Tensor] | None:
-        if past.dtype != new.dtype or new.dtype == STRING:
+        if past.dtype != new.dtype or not is_movable(new.dtype):
             return None
         present = op(ops.APPEND, past, new, kept.flatten(), slots)
         (seen,) = if_else(
@@ -82,3 +85,8 @@ class NativeShortcuts(Shortcuts):
 
     def resampled(self, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor | None:
         return op(ops.RESAMPLE, x, axis, indices, weights)
+
+    def bordered(self, x: Tensor, margins: Sequence[tuple[int, Size, Tensor]]) -> Tensor | None:
+        if not is_movable(x.dtype) or 0 in x.static_shape:
+            return None
+        return op(ops.BORDER, x, *zip(*margins))

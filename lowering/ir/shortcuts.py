@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from onnx_lower.dialects.dtypes import Array
     from onnx_lower.dialects.sizes import Size, Truth
     from onnx_lower.lowering.ir.tensor import Tensor
@@ -62,6 +64,10 @@ class Shortcuts:
 
     def resampled(self, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor | None:
         """`sum(x.take(indices[tap], axis) * weights[tap])`, for indices that are in range."""
+        return None
+
+    def bordered(self, x: Tensor, margins: Sequence[tuple[int, Size, Tensor]]) -> Tensor | None:
+        """For each axis, its first margin's width and its `indices`: `x.take(indices, axis)`."""
         return None
 
 

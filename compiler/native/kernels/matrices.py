@@ -93,4 +93,4 @@ def narrow_matmul(
     if may_round and has_byte_dot(schedule.target) and weights.block % rounded.PIECE == 0:
         a = rounded.records(schedule, a, weights.block, coding.bits)
         tile, coding = tile._replace(rows=rounded.TILE_ROWS), coding._replace(takes_records=True)
-    return _multiply(schedule, shape, a, tile, weights.arguments(schedule, tile), coding=coding)
+    return _multiply(schedule, shape, a, tile, weights.arguments(tile), coding=coding)

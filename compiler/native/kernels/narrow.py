@@ -20,7 +20,7 @@ from onnx_lower.native.llvm.instructions import from_memory
 from onnx_lower.native.llvm.kernel import KernelCode
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.runtime.state import LINE
-from onnx_lower.native.schedule.commands import Schedule, blocks
+from onnx_lower.native.schedule.commands import blocks
 
 MIN_NARROW = 1 << 14  # elements; a smaller matrix stays in the cache as floats
 _MIN_BLOCK = 8  # rows that share a scale; with fewer, the scales would outweigh the codes
@@ -103,12 +103,12 @@ class NarrowMatrix:
                 return NarrowMatrix(Coding(16, dtype), weights.shape, SHORT_SUM, units=units)
         return None
 
-    def arguments(self, schedule: Schedule, tile: Tile) -> dict[str, Any]:
+    def arguments(self, tile: Tile) -> dict[str, Any]:
         """Each array is let go once it is packed."""
         while self._matrices:
             name, matrix = self._matrices.popitem()
             dtype = matrix.dtype if name == "units" else F32
-            self._arguments[name] = packed(schedule, matrix[None], tile.width, dtype)
+            self._arguments[name] = packed(matrix[None], tile.width, dtype)
             if name == "units":
                 self._arguments["unit_rows"] = len(matrix)
         return self._arguments

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 
 from onnx_lower.dialects.dtypes import F32
 from onnx_lower.dialects.sizes import product
+from onnx_lower.dialects.torch.record import AnyOp
+from onnx_lower.lowering.ir import aten
 from onnx_lower.native.kernels.reductions import fold_row, prologue
 from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.llvm.vector_math import exp_below_zero
+from onnx_lower.native.llvm.vector_math import exp_below_zero, log1p
 from onnx_lower.native.runtime.code import Number, larger
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import (
@@ -27,18 +30,47 @@ _BATCH_ELEMENTS = 2048
 _SHORT_SUM = 4096  # terms that are added in float32
 
 
-def softmax(f: KernelCode, row: Value, count: Value) -> None:
-    """In place. A NaN anywhere makes the whole row NaN."""
-    peak = fold_row(f, row, "float", count, f.constant(-math.inf, "float"), Value.max)
-    peak, total = peak.splat(f.lanes), Variable(f.constant(0, "double"))
+def _peak(f: KernelCode, row: Value, count: Value) -> Value:
+    return fold_row(f, row, "float", count, f.constant(-math.inf, "float"), Value.max)
+
+
+def _sum_of_terms(
+    f: KernelCode, row: Value, count: Value, term: Callable[[Value, Value], Value]
+) -> Value:
+    """`term` takes a vector's place and its values, which go on with -inf."""
+    total = Variable(f.constant(0, "double"))
     with f.loop(0, count, _SHORT_SUM) as first:
         part, sums = row.at(first), Variable(f.constant(0, "float", f.lanes))
         for start, mask in f.vectors((count - first).min(_SHORT_SUM), f.lanes):
-            values = exp_below_zero(part.at(start).load("float", f.lanes, mask, -math.inf) - peak)
-            part.at(start).store(values)
-            sums.set(sums.get() + values)
+            place = part.at(start)
+            sums.set(sums.get() + term(place, place.load("float", f.lanes, mask, -math.inf)))
         total.set(total.get() + sums.get().fold(operator.add).cast("fpext", "double"))
-    _rescale(f, row, count, 1 / total.get().cast("fptrunc", "float"))
+    return total.get().cast("fptrunc", "float")
+
+
+def softmax(f: KernelCode, row: Value, count: Value) -> None:
+    """In place. A NaN anywhere makes the whole row NaN."""
+    peak = _peak(f, row, count).splat(f.lanes)
+
+    def power(place: Value, x: Value) -> Value:
+        place.store(values := exp_below_zero(x - peak))
+        return values
+
+    _rescale(f, row, count, 1 / _sum_of_terms(f, row, count, power))
+
+
+def _log_softmax(f: KernelCode, row: Value, count: Value) -> None:
+    """Each peak adds exactly 1. Summing the rest apart keeps probabilities near 1 accurate."""
+    peak, peaks = _peak(f, row, count).splat(f.lanes), Variable(f.constant(0, "i32", f.lanes))
+
+    def lesser_power(place: Value, x: Value) -> Value:
+        place.store(below := x - peak)
+        peaks.set(peaks.get() + below.eq(0).cast("zext", "i32"))
+        return below.eq(0).select(0, exp_below_zero(below))
+
+    rest = _sum_of_terms(f, row, count, lesser_power)
+    further_peaks = (peaks.get().fold(operator.add) - 1).cast("sitofp", "float")
+    _rescale(f, row, count, f.constant(1, "float"), log1p(rest + further_peaks))
 
 
 def _standardize(f: KernelCode, row: Value, count: Value, epsilon: Value) -> None:
@@ -73,7 +105,7 @@ def _tiling(threads: Number, rows: Number, length: Number) -> Tiling:
 
 
 @task
-def _normalize(f: KernelCode, is_softmax: bool) -> None:
+def _normalize(f: KernelCode, kind: AnyOp) -> None:
     number, scratch = f.parameters[2:]
     length, pitch, end = f["length"], f["pitch"], ((number + 1) * f["each"]).min(f["rows"])
     with f.loop(number * f["each"], end, f["batch"]) as top:
@@ -81,15 +113,15 @@ def _normalize(f: KernelCode, is_softmax: bool) -> None:
         f.run("prologue", top, height, 0, length, scratch, pitch)
         with f.loop(0, height) as index:
             row = scratch.at(index * pitch)
-            if is_softmax:
-                softmax(f, row, length)
-            else:
+            if kind is aten.layer_norm:
                 _standardize(f, row, length, f.real("epsilon"))
+            else:
+                (softmax if kind is aten.softmax else _log_softmax)(f, row, length)
         f.run("epilogue", top, height, 0, length, scratch, pitch)
 
 
-def normalize(schedule: Schedule, x: Lazy, count: int, epsilon: float | None) -> Lazy:
-    """Over the last `count` axes: softmax without an epsilon, else to mean 0 and variance 1."""
+def normalize(schedule: Schedule, kind: AnyOp, x: Lazy, count: int, epsilon: float = 0) -> Lazy:
+    """Over the last `count` axes. A layer norm gets neither its scale nor its bias here."""
     shape = x.shape
     rows, length = product(shape[:-count]), product(shape[-count:])
     matrix = storing.view(schedule, storing.converted(x, F32), rows, length)
@@ -100,7 +132,7 @@ def normalize(schedule: Schedule, x: Lazy, count: int, epsilon: float | None) ->
     source = prologue(schedule, matrix, matrix.span(0), matrix.span(1))
 
     def launch(epilogue: Call) -> None:
-        code = _normalize(schedule.target, epsilon is None)
+        code = _normalize(schedule.target, kind)
         schedule.add(
             code,
             _tiling,

@@ -7,16 +7,17 @@ import numpy as np
 from onnx_lower.dialects.dtypes import F32, I8, I32, Array, DType
 from onnx_lower.dialects.sizes import ceil_div, same
 from onnx_lower.native.kernels.tiles import Tile
+from onnx_lower.native.runtime.memory import aligned_empty
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Buffer, Pointer, Schedule, blocks
 from onnx_lower.native.schedule.joining import padded
 from onnx_lower.native.schedule.lazy import Lazy
 
 
-def packed(schedule: Schedule, matrices: Array, width: int, dtype: DType = F32) -> Pointer:
+def packed(matrices: Array, width: int, dtype: DType = F32) -> Pointer:
     """[batch, depth, columns] as [batch, panels, depth, width], padded with zeros."""
     batch, depth, columns = matrices.shape
-    result = schedule.weights.empty((batch, blocks(columns, width), depth, width), dtype)
+    result = aligned_empty((batch, blocks(columns, width), depth, width), dtype)
     whole = columns // width
     result[:, :whole] = (
         matrices[..., : whole * width].reshape(batch, depth, whole, width).swapaxes(1, 2)
@@ -48,12 +49,12 @@ def pack(schedule: Schedule, matrices: Lazy, width: int, dtype: DType = F32) -> 
     return storing.pointer(result)
 
 
-def _packed_words(schedule: Schedule, weights: Array, width: int) -> Pointer:
+def _packed_words(weights: Array, width: int) -> Pointer:
     """Four rows of a column go side by side, and so pass for one element."""
     *_, runs, depth, columns = weights.shape
     by_column = np.moveaxis(weights.reshape(-1, runs, depth, columns), -1, 1)
     words = np.ascontiguousarray(np.pad(by_column, [(0, 0)] * 3 + [(0, -depth % 4)])).view(I32)
-    return packed(schedule, words.reshape(len(words), columns, -1).swapaxes(1, 2), width, I32)
+    return packed(words.reshape(len(words), columns, -1).swapaxes(1, 2), width, I32)
 
 
 def _pack_words(schedule: Schedule, weights: Lazy, width: int) -> Pointer:
@@ -75,9 +76,9 @@ def panels(schedule: Schedule, weights: Lazy, tile: Tile) -> Pointer:
     if tile.element == "i32":
         if (known := storing.constant_value(weights)) is None:
             return _pack_words(schedule, weights, tile.width)
-        return schedule.once(weights, _packed_words, schedule, known, tile.width)
+        return schedule.once(weights, _packed_words, known, tile.width)
     matrices = storing.view(schedule, weights, *batch, runs * depth, columns)
     if (known := storing.constant_value(matrices)) is None:
         return pack(schedule, matrices, tile.width, tile.dtype)
     known = known.reshape(-1, *known.shape[-2:])
-    return schedule.once(matrices, packed, schedule, known, tile.width, tile.dtype)
+    return schedule.once(matrices, packed, known, tile.width, tile.dtype)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from onnx_lower.dialects.dtypes import I64
 from onnx_lower.dialects.sizes import product
 from onnx_lower.dialects.torch.record import Shape
@@ -14,7 +17,7 @@ from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling,
 from onnx_lower.native.schedule.lazy import Lazy
 
 _PAIR, _PAIR_BYTES = "<2 x i64>", 16  # a key and its position
-_MIN_CANDIDATES = 32
+_MIN_CANDIDATES = _SAMPLES = 32
 
 
 def _merge(
@@ -52,6 +55,35 @@ def _tiling(threads: Number, rows: Number, length: Number, wanted: Number) -> Ti
     return {"tasks": tasks, "scratch": 2 * _PAIR_BYTES * room, "room": room, "each": each}
 
 
+def _first_bar(f: KernelCode, keys: Value, element: str) -> Value:
+    """Each lane's least key is one of the row's, so the `wanted`th of those is high enough."""
+    least = Variable(keys.load(element, _SAMPLES))
+    with f.loop(_SAMPLES, f["length"] - (_SAMPLES - 1), _SAMPLES) as first:
+        least.set(least.get().min(keys.at(first, element).load(element, _SAMPLES)))
+    samples, bar = f.stack(element, _SAMPLES), Variable(f.size(2**63 - 1))
+    samples.store(least.get())
+    with f.loop(0, _SAMPLES) as at:
+        key = samples.at(at, element).load(element)
+        rank = (least.get() <= key).bits(f"i{_SAMPLES}", 0).intrinsic("ctpop").cast("zext", "i64")
+        bar.set((rank >= f["wanted"]).select(bar.get().min(key.cast("sext", "i64")), bar.get()))
+    return bar.get()
+
+
+@contextmanager
+def _below(
+    f: KernelCode, keys: Value, element: str, bar: Variable
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over the positions and keys that were no higher than the bar a moment ago."""
+    with f.loop(0, f["length"], f.lanes) as first:
+        mask = f.first_lanes(f["length"] - first, f.lanes)
+        some = keys.at(first, element).load(element, f.lanes, mask).cast("sext", "i64")
+        left = Variable(((some <= bar.get()) & mask).bits(f"i{f.lanes}", 0).cast("zext", "i64"))
+        with f.while_(lambda: left.get().ne(0)):
+            position = first + left.get().intrinsic("cttz", f.constant(1, "i1"))
+            left.set(left.get() & left.get() - 1)
+            yield position, keys.at(position, element).load(element).cast("sext", "i64")
+
+
 @task
 def _least(f: KernelCode, element: str) -> None:
     """Whenever the candidates fill their room, all but the best go, and the bar is raised."""
@@ -61,17 +93,17 @@ def _least(f: KernelCode, element: str) -> None:
     with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["rows"])) as row:
         keys = f.pointer("keys").at(row * length, element)
         count, bar = Variable(f.size(0)), Variable(f.size(2**63 - 1))
-        with f.loop(0, length) as position:
-            key = keys.at(position, element).load(element).cast("sext", "i64")
-            with f.when(key <= bar.get()):
-                with f.when(count.get().eq(room)):
-                    f.invoke(sort, pairs, spare, room)
-                    count.set(wanted)
-                    bar.set(pairs.at(wanted - 1, _PAIR).load("i64").max(1 - 2**63) - 1)
-                pair = pairs.at(count.get(), _PAIR)
-                pair.store(key)
-                pair.at(1, "i64").store(position)
-                count.set(count.get() + 1)
+        with f.when((wanted <= _SAMPLES) & (length >= 2 * _SAMPLES)):
+            bar.set(_first_bar(f, keys, element))
+        with _below(f, keys, element, bar) as (position, key), f.when(key <= bar.get()):
+            with f.when(count.get().eq(room)):
+                f.invoke(sort, pairs, spare, room)
+                count.set(wanted)
+                bar.set(pairs.at(wanted - 1, _PAIR).load("i64").max(1 - 2**63) - 1)
+            pair = pairs.at(count.get(), _PAIR)
+            pair.store(key)
+            pair.at(1, "i64").store(position)
+            count.set(count.get() + 1)
         f.invoke(sort, pairs, spare, count.get())
         with f.loop(0, wanted) as at:
             position = pairs.at(at, _PAIR).at(1, "i64").load("i64")

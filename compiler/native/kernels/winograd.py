@@ -1,6 +1,6 @@
 """Winograd's minimal filtering, for convolutions of stride 1 over one or two axes.
 
-Each axis computes four outputs at a time from a piece of the kernel, in fewer multiplications than
+Each axis computes two or four outputs at a time from a piece of the kernel, in fewer multiplications than
 the direct way. A tile that fails the guard is computed the direct way after all.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,18 +26,25 @@ from onnx_lower.native.runtime.code import Number, larger, smaller
 from onnx_lower.native.schedule.commands import Call, Schedule, Tiling, blocks, numbered, rounded_up
 from onnx_lower.native.schedule.exactness import Scrutiny
 
-_OUTPUTS = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
 _MAX_TILES = 48  # in one task; a multiple of every tile's height
-_MAX_TAPS = 128
+_MAX_OUTPUTS, _MAX_TAPS = 4, 128
 _SCRATCH_BYTES = 1 << 19
-_MAX_WEIGHT_BYTES = 10 << 20
+_CACHED_WEIGHT_BYTES, _MAX_WEIGHT_BYTES = 4 << 20, 10 << 20
+
+
+class _Method(NamedTuple):
+    """Along each axis."""
+
+    outputs: int
+    taps: int
 
 
 @cache
-def _transforms(taps: int) -> tuple[Array, Array, Array]:
+def _transforms(method: _Method) -> tuple[Array, Array, Array]:
     """Toom-Cook: the matrices for the input, the filter and the output."""
-    size = _OUTPUTS + taps - 1
+    outputs, taps = method
+    size = outputs + taps - 1
     points = np.array(_POINTS[: size - 1], float)
 
     def powers(count: int) -> Array:
@@ -47,7 +54,7 @@ def _transforms(taps: int) -> tuple[Array, Array, Array]:
     scales = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[
         :, None
     ]  # keeps its rows whole
-    return np.round(inputs / scales, 9), powers(taps) * scales, powers(_OUTPUTS).T
+    return np.round(inputs / scales, 9), powers(taps) * scales, powers(outputs).T
 
 
 def _mix(row: Array, values: Sequence[Value]) -> Value:
@@ -103,7 +110,7 @@ def _tiling(
     each = larger(rounded_up(blocks(tiles, larger(count, 1)), height), height)
     # The extra line keeps the planes from falling into the same cache sets.
     plane, out_plane = each * depth + 16, each * wide + 16
-    floats = points * (plane + out_plane) + (_OUTPUTS**2 + height) * wide
+    floats = points * (plane + out_plane) + (_MAX_OUTPUTS**2 + height) * wide
     return {
         "tasks": blocks(tiles, each),
         "scratch": 4 * floats,
@@ -113,24 +120,24 @@ def _tiling(
     }
 
 
-def _corner(f: KernelCode, tile: Value, rank: int) -> tuple[Value, list[Value]]:
+def _corner(f: KernelCode, tile: Value, rank: int, outputs: int) -> tuple[Value, list[Value]]:
     """A tile's image and first output. With dilation, its outputs lie that far apart."""
     image, *places = f.unravel(tile, f.several("tiles", rank))
     gaps = f.several("gap", rank)
-    return image, [at + at // gap * gap * (_OUTPUTS - 1) for at, gap in zip(places, gaps)]
+    return image, [at + at // gap * gap * (outputs - 1) for at, gap in zip(places, gaps)]
 
 
 @task
-def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
-    number, inputs = f.parameters[2:]
-    to_points, _, to_outputs = _transforms(taps)
+def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
+    (number, inputs), (outputs, taps) = f.parameters[2:], method
+    to_points, _, to_outputs = _transforms(method)
     side, lanes, channels, depth = len(to_points), f.lanes, f["channels"], f["depth"]
     points, wide, first = side**rank, f["panels"] * tile.width, number * f["each"]
     count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
     out, starts = sums.at(f["out_plane"] * points), f.stack("ptr", points)
     safe = f.stack("i8", _MAX_TILES)
     with f.loop(0, count) as index:
-        image, corner = _corner(f, first + index, rank)
+        image, corner = _corner(f, first + index, rank, outputs)
         guard = Guard(f)
         with f.loop(0, f["pieces"]) as piece:
             _point_at_pixels(f, starts, image, corner, piece * taps, side)
@@ -159,7 +166,7 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
             sums.at(point * f["out_plane"]),
         )
     with f.loop(0, count) as index:
-        image, corner = _corner(f, first + index, rank)
+        image, corner = _corner(f, first + index, rank, outputs)
         is_safe = safe.at(index, "i8").load("i8").ne(0)
         with f.when(is_safe), f.loop(0, f["columns"], lanes) as column:
             source = sums.at(index * wide + column)
@@ -171,8 +178,8 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, taps: int) -> None:
                 lambda at, value: out.at(wide * at + column).store(value),
             )
         with f.when(~is_safe):
-            _convolve_directly(f, tile, image, corner, out, wide)
-        _hand_over(f, image, corner, out, wide)
+            _convolve_directly(f, tile, image, corner, outputs, out, wide)
+        _hand_over(f, image, corner, outputs, out, wide)
 
 
 def _point_at_pixels(
@@ -190,13 +197,19 @@ def _point_at_pixels(
 
 
 def _convolve_directly(
-    f: KernelCode, tile: Tile, image: Value, corner: Sequence[Value], out: Value, wide: Value
+    f: KernelCode,
+    tile: Tile,
+    image: Value,
+    corner: Sequence[Value],
+    outputs: int,
+    out: Value,
+    wide: Value,
 ) -> None:
     rank, taps, channels = len(corner), f["taps"], f["channels"]
-    pointers, count = f.stack("ptr", _MAX_TAPS * tile.rows), f.size(_OUTPUTS**rank)
+    pointers, count = f.stack("ptr", _MAX_TAPS * tile.rows), f.size(outputs**rank)
     with f.loop(0, count, tile.rows) as top:
         numbers = f.constant(range(tile.rows), "i64") + top
-        steps = f.unravel(numbers, [f.size(_OUTPUTS)] * (rank - 1))
+        steps = f.unravel(numbers, [f.size(outputs)] * (rank - 1))
         places = [at + step * gap for at, step, gap in zip(corner, steps, f.several("gap", rank))]
         point_at_rows(f, pointers, f.pointer("left"), [image, *places], rank)
         with f.loop(0, f["panels"]) as index:
@@ -206,22 +219,22 @@ def _convolve_directly(
 
 
 def _hand_over(
-    f: KernelCode, image: Value, corner: Sequence[Value], out: Value, wide: Value
+    f: KernelCode, image: Value, corner: Sequence[Value], outputs: int, out: Value, wide: Value
 ) -> None:
     if len(corner) == 1:
-        with f.loop(0, _OUTPUTS) as at, f.when((place := corner[0] + at * f["gap0"]) < f["count0"]):
+        with f.loop(0, outputs) as at, f.when((place := corner[0] + at * f["gap0"]) < f["count0"]):
             f.run(
                 "epilogue", image * f["count0"] + place, 1, 0, f["columns"], out.at(at * wide), wide
             )
     else:
-        with f.loop(0, _OUTPUTS) as at, f.when((line := corner[0] + at * f["gap0"]) < f["count0"]):
+        with f.loop(0, outputs) as at, f.when((line := corner[0] + at * f["gap0"]) < f["count0"]):
             row = (image * f["count0"] + line) * f["count1"] + corner[1]
-            run = (f["count1"] - corner[1]).min(_OUTPUTS)
-            f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * _OUTPUTS), wide)
+            run = (f["count1"] - corner[1]).min(outputs)
+            f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * outputs), wide)
 
 
-def _piece_size(direct: Product, w: Array) -> int | None:
-    """How many taps go together, if this wins."""
+def _method(direct: Product, w: Array) -> _Method | None:
+    """The best one, if any beats the direct way."""
     assert direct.taps is not None
     filters, channels, *kernel = w.shape
     if (
@@ -236,46 +249,54 @@ def _piece_size(direct: Product, w: Array) -> int | None:
         if (pad < extent(width, gap)) is not True:
             return None
     if kernel == [3, 3] and direct.taps.dilations[1] == 1:
-        taps, weights = 3, 36
+        # Large weights mostly come with small images, and are then slower to fetch than to use.
+        method = _Method(2 if 4 * 36 * filters * channels > _CACHED_WEIGHT_BYTES else 4, 3)
+        weights = (method.outputs + 2) ** 2
     elif len(kernel) == 1 and 3 <= kernel[0] <= _MAX_TAPS:
-        taps = min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3))
-        weights = blocks(kernel[0], taps) * (taps + 3)
+        method = _Method(4, min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3)))
+        weights = blocks(kernel[0], method.taps) * (method.taps + 3)
     else:
         return None
     # The larger weights must be used often enough to pay for being fetched.
-    enough = not isinstance(direct.rows, int) or direct.rows >= 12 * _OUTPUTS ** len(kernel)
-    return taps if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES else None
+    enough = not isinstance(direct.rows, int) or direct.rows >= 12 * method.outputs ** len(kernel)
+    return method if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES else None
+
+
+def _transformed(w: Array, method: _Method) -> Array:
+    """[points, pieces * channels, filters]. A few filters at a time, as they pass through float64."""
+    (filters, channels, *kernel), to_points = w.shape, _transforms(method)[1]
+    if len(kernel) == 2:
+        to_points, w = np.kron(to_points, to_points), w.reshape(filters, channels, 9)
+    w = np.pad(w, [(0, 0), (0, 0), (0, -w.shape[2] % to_points.shape[1])])
+    pieces = w.reshape(filters, channels, -1, to_points.shape[1]).transpose(3, 2, 1, 0)
+    result = np.empty((len(to_points), pieces.shape[1] * channels, filters), F32)
+    for some in (slice(first, first + 16) for first in range(0, filters, 16)):
+        points = np.tensordot(to_points, pieces[..., some], 1)
+        result[..., some] = points.reshape(*result.shape[:2], -1)
+    return result
 
 
 def launcher(
     schedule: Schedule, direct: Product, w: Array, scrutiny: Scrutiny
 ) -> Callable[[Call], None] | None:
-    if (taps := _piece_size(direct, w)) is None:
+    if (method := _method(direct, w)) is None:
         return None
     if (bounds := channel_bounds(w := w.astype(F32, copy=False), scrutiny)) is None:
         return None
     (filters, channels, *kernel), tile, window = w.shape, direct.tile, direct.taps
     assert window is not None
-    rank, pieces, to_points = len(kernel), blocks(kernel[0], taps), _transforms(taps)[1]
-    if rank == 2:
-        matrices = np.kron(to_points, to_points) @ w.reshape(-1, 9).T
-        matrices = matrices.reshape(-1, filters, channels).swapaxes(1, 2)
-    else:
-        whole = np.pad(w, [(0, 0), (0, 0), (0, pieces * taps - kernel[0])]).reshape(
-            filters, channels, pieces, taps
-        )
-        matrices = (
-            (whole @ to_points.T).transpose(3, 2, 1, 0).reshape(-1, pieces * channels, filters)
-        )
-    right, panels = packed(schedule, matrices, tile.width), blocks(filters, tile.width)
+    rank, pieces, matrices = len(kernel), blocks(kernel[0], method.taps), _transformed(w, method)
+    right, panels = packed(matrices, tile.width), blocks(filters, tile.width)
     points, bounds_pointer = len(matrices), constant_pointer(bounds)
     (batch, image_pitch), counts = direct.loops[0], [size for size, _ in direct.loops[1:]]
-    tiles = [ceil_div(count, _OUTPUTS * gap) * gap for count, gap in zip(counts, window.dilations)]
+    tiles = [
+        ceil_div(count, method.outputs * gap) * gap for count, gap in zip(counts, window.dilations)
+    ]
 
     def launch(epilogue: Call) -> None:
         count = batch * product(tiles)
         schedule.add(
-            _winograd(schedule.target, tile, rank, taps),
+            _winograd(schedule.target, tile, rank, method),
             _tiling,
             (count, points, pieces * channels, panels * tile.width, tile.rows),
             **window.arguments,

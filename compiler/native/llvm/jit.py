@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,18 +16,12 @@ _BATCH_LINES = 400  # each batch costs a few milliseconds of its own
 
 
 class MachineCode:
-    """Frees an engine and then its context. The garbage collector could take them in any order."""
-
-    def __init__(self, engine: Any, context: Any) -> None:
-        self._parts = engine, context
-        self._free = weakref.finalize(self, lambda: (engine.close(), context.close()))
-        self._free.atexit = False
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
 
     def keep(self) -> None:
         """For good, even while Python exits."""
-        self._free.detach()
-        for part in self._parts:
-            part.detach()
+        self._engine.detach()
 
 
 class _Batch:
@@ -39,11 +32,11 @@ class _Batch:
         machine = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=target.features, opt=2, jit=True
         )
-        module = optimized(module_text(kernels, target), machine, context := llvm.create_context())
-        self._engine = llvm.create_mcjit_compiler(module, machine)  # it takes both over
-        self._kernels, self._owner = kernels, MachineCode(self._engine, context)
+        self._kernels, self._context = kernels, llvm.create_context()
+        self._module = optimized(module_text(kernels, target), machine, self._context)
+        self._engine = llvm.create_mcjit_compiler(self._module, machine)  # it takes both over
         for helper in helpers:
-            self._engine.add_global_mapping(module.get_function(helper.name), helper.address)
+            self._engine.add_global_mapping(self._module.get_function(helper.name), helper.address)
         self.thread = threading.Thread(target=self._engine.finalize_object)
         try:
             self.thread.start()
@@ -53,12 +46,13 @@ class _Batch:
     def finish(self) -> None:
         if self.thread.ident is not None:
             self.thread.join()
+        owner = MachineCode(self._engine)
         for kernel in self._kernels:
-            kernel.address, kernel.owner = (
-                self._engine.get_function_address(kernel.name),
-                self._owner,
-            )
+            kernel.address, kernel.owner = self._engine.get_function_address(kernel.name), owner
             kernel.code = None
+        self._engine.remove_module(self._module)  # the IR is far larger than its machine code
+        self._module.close()
+        self._context.close()
 
 
 class Jit:

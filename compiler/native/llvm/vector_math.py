@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from onnx_lower.dialects.torch.special import ERF_COEFFICIENTS, GELU_TANH_COEFFICIENTS
 from onnx_lower.native.llvm.assembly import Value, Variable
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a whole number in the low bits, as an exponent
 _LN2_HIGH = 0.693359375  # few bits, so that whole multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2: Chebyshev interpolation.
@@ -22,34 +22,36 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _reduced(x: Value) -> tuple[Value, Value, Value]:
-    """With x = n * ln(2) + r: exp(r) - 1, then n as a float and as an integer."""
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """With x = n * ln(2) + r: exp(r) - 1, and n + _ROUNDER."""
     shifted = x.times_plus(1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
     r = n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, x))
-    return (r * r).times_plus(polynomial(r, _EXP_TAIL), r), n, shifted.bits("i32") - 0x4B400000
+    return (r * r).times_plus(polynomial(r, _EXP_TAIL), r), shifted
 
 
-def _power_of_two(exponent: Value) -> Value:
-    return ((exponent + 127) << 23).bits("float")
+def _power_of_two(shifted: Value) -> Value:
+    return (shifted.bits("i32") << 23).bits("float")
 
 
 def exp(x: Value) -> Value:
-    rest, _, n = _reduced(x.max(-104).min(89))
-    half = n >> 1  # two factors reach both the subnormal numbers and infinity
-    return (rest + 1) * _power_of_two(half) * _power_of_two(n - half)
+    rest, shifted = _reduced(x.max(-104).min(89))
+    # Two factors reach both the subnormal numbers and infinity.
+    is_large = x > 0
+    scale = _power_of_two(shifted + is_large.select(x.like(-32), 32))
+    return rest.times_plus(scale, scale) * is_large.select(x.like(2.0**32), 2.0**-32)
 
 
 def exp_below_zero(x: Value) -> Value:
     """For softmax, where what would be subnormal may as well be 0."""
-    rest, _, n = _reduced(x.max(-88))
-    scale = _power_of_two(n)
+    rest, shifted = _reduced(x.max(-88))
+    scale = _power_of_two(shifted)
     return rest.times_plus(scale, scale)
 
 
 def _bounded_expm1(x: Value) -> Value:
-    rest, _, n = _reduced(x)
-    scale = _power_of_two(n)
+    rest, shifted = _reduced(x)
+    scale = _power_of_two(shifted)
     return rest.times_plus(scale, scale - 1)
 
 
@@ -63,8 +65,8 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    rest, _, n = _reduced((-x).max(-87).min(88.7))  # the upper limit makes the scale infinite
-    return 1 / (rest + 1).times_plus(_power_of_two(n), 1)
+    rest, shifted = _reduced((-x).max(-87).min(88.7))  # the upper limit makes the scale infinite
+    return 1 / (rest + 1).times_plus(_power_of_two(shifted), 1)
 
 
 def erf(x: Value) -> Value:

@@ -25,6 +25,7 @@ from onnx_lower.native.schedule.commands import Buffer
 from onnx_lower.native.schedule.fusing import NOTHING, Fuser
 
 SCALAR_OPS = {SIZE, DRAW, aten.item, aten.truth, aten.runtime_assert}
+_SHARED_COPY = 1 << 20  # bytes
 _STRIDED = {*VIEWS, aten.slice, aten.permute, aten.broadcast_to}
 
 
@@ -124,10 +125,16 @@ class Host:
             for at, y in enumerate(results):
                 if at not in addresses:
                     addresses[at] = memory(at)
-                    self.code.emit(
-                        Op.COPY, 0, addresses[at], self._held(y).address, self.bytes_of(y)
-                    )
+                    self._copy(y, addresses[at])
         return [addresses[at] for at in range(len(results))]
+
+    def _copy(self, x: Tensor, address: Number) -> None:
+        """A large one is worth a kernel, which the threads share."""
+        count, source = product(x.shape), self._held(x).address
+        if not isinstance(count, int) or count * x.dtype.itemsize < _SHARED_COPY:
+            return self.code.emit(Op.COPY, 0, address, source, self.bytes_of(x))
+        places = {Buffer(count, x.dtype): at for at in (source, address)}
+        Launcher(self.numbers, places.get).launch_all(self.fuser.copying(*places))
 
     def _held(self, x: Tensor) -> Held:
         if x not in self.held:

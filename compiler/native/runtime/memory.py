@@ -12,7 +12,6 @@ from onnx_lower.interpreter.ownership import Lease
 from onnx_lower.native.runtime.state import LINE
 
 RECYCLED_FROM = 1 << 17  # bytes; the allocator gives anything larger back to the system
-_CHUNK, _HUGE_PAGE = 1 << 25, 1 << 21
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
@@ -20,24 +19,6 @@ def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     spare = np.empty(size + LINE, np.uint8)
     start = -spare.ctypes.data % LINE
     return spare[start : start + size].view(dtype).reshape(shape)
-
-
-class WeightMemory:
-    """A model's packed weights lie side by side in huge pages, which fill and stream quicker."""
-
-    def __init__(self) -> None:
-        self._rest, self._total = np.empty(0, np.uint8), 0
-
-    def empty(self, shape: Sequence[int], dtype: DType) -> Array:
-        size = math.prod(shape) * dtype.itemsize
-        self._total += size
-        if self._total < _HUGE_PAGE or size >= _CHUNK // 4:
-            return aligned_empty(shape, dtype)
-        if size > len(self._rest):
-            chunk = np.empty(_CHUNK + _HUGE_PAGE, np.uint8)  # NumPy asks for huge pages
-            self._rest = chunk[-chunk.ctypes.data % _HUGE_PAGE :]
-        taken, self._rest = self._rest[:size], self._rest[size + -size % LINE :]
-        return taken.view(dtype).reshape(shape)
 
 
 class Recycler:

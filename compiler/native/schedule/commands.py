@@ -13,7 +13,6 @@ from onnx_lower.dialects.sizes import Size
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.runtime.code import Number
-from onnx_lower.native.runtime.memory import WeightMemory
 
 _Made = TypeVar("_Made")
 
@@ -82,7 +81,6 @@ class Command(NamedTuple):
 @dataclass
 class Schedule:
     target: Target
-    weights: WeightMemory
     commands: list[Command] = field(default_factory=list)
     origin: Origin | None = None
     packed: WeakKeyDictionary[Buffer, dict[Any, Any]] = field(default_factory=WeakKeyDictionary)

@@ -13,9 +13,8 @@ from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
 from onnx_lower.native.rules import RULES, Site
-from onnx_lower.native.runtime.memory import WeightMemory
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import Buffer, Schedule, calls_in
+from onnx_lower.native.schedule.commands import Buffer, Command, Schedule, calls_in
 from onnx_lower.native.schedule.exactness import scrutiny
 from onnx_lower.native.schedule.lazy import Lazy
 
@@ -53,13 +52,12 @@ class Fuser:
         observe: Callable[[Schedule], None] | None = None,
         announce: Callable[[Iterable[Kernel]], None] | None = None,
     ) -> None:
-        self.announce = announce
-        self.target, self.observe, self.weights = target, observe, WeightMemory()
+        self.target, self.observe, self.announce = target, observe, announce
         self.uses, self.scrutiny = graph.use_counts(), scrutiny(graph)
 
     def scheduled(self, nodes: Sequence[Node], buffers: Mapping[Tensor, Buffer]) -> Schedule:
         """`buffers` has those of the run's inputs, and of the results that leave it."""
-        schedule, roots = Schedule(self.target, self.weights), _roots(nodes, buffers)
+        schedule, roots = Schedule(self.target), _roots(nodes, buffers)
         inside = Counter(x for node in nodes for x in values_in(node.args, sizes=False))
         lazies = {x: _reading(x, buffer) for x, buffer in buffers.items()}
 
@@ -81,8 +79,7 @@ class Fuser:
                 )
                 y = RULES[node.op].build(with_tensors(node.args, lazy), site)
                 lazies[result] = self._kept(y, site, result in roots, self.uses[result] > 1)
-            if self.announce and (new := schedule.commands[known:]):
-                self.announce(call.kernel for command in new for call in calls_in(command.call))
+            self._announce(schedule.commands[known:])
             for operand in values_in(node.args, sizes=False):
                 inside[operand] -= 1
                 if not inside[operand]:
@@ -92,6 +89,16 @@ class Fuser:
         if self.observe:
             self.observe(schedule)
         return schedule
+
+    def copying(self, source: Buffer, target: Buffer) -> Schedule:
+        schedule = Schedule(self.target)
+        storing.store(schedule, *(Lazy.reading(x, x.dtype, [x.count]) for x in (source, target)))
+        self._announce(schedule.commands)
+        return schedule
+
+    def _announce(self, commands: Sequence[Command]) -> None:
+        if self.announce and commands:
+            self.announce(call.kernel for command in commands for call in calls_in(command.call))
 
     def _kept(self, y: Lazy, site: Site, is_root: bool, is_shared: bool) -> Lazy:
         y = storing.reshaped(site.schedule, storing.converted(y, site.dtype), site.shape)

@@ -121,6 +121,7 @@ def _recur(
             functions[index * each : (index + 1) * each],
             lambda gate: gate if clip is None else gate.clamp(-clip, clip),
         )
+        r.matrix(index)  # built before the loop, which then shares it
         backwards = direction == "reverse" or index == 1
         projected = w.product(x, index) + input_bias
         projected = _reversed(projected, lengths) if backwards else projected

@@ -22,7 +22,7 @@ from onnx_lower.lowering import (
     where,
     zeros,
 )
-from onnx_lower.lowering.ir.context import current
+from onnx_lower.lowering.ir.context import current, shortcuts
 from onnx_lower.lowering.onnx_to_torch.operators._axes import checked_axes, per_axis
 from onnx_lower.lowering.onnx_to_torch.registry import as_tensor
 
@@ -142,15 +142,14 @@ def _pad_with(x: Tensor, pairs: list[tuple[Size, Size]], value: Tensor) -> Tenso
     return x
 
 
-def _pad_by_index(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
-    size = x.shape[axis]
+def _padding_sources(size: Size, before: Size, after: Size, mode: str) -> Tensor:
     require((size > 0) | (before + after == 0), f"an empty axis cannot be padded in {mode} mode")
     source = arange(before + size + after) - before
     if mode == "edge":
-        return x.take(source.clamp(0, size - 1), axis)
+        return source.clamp(0, size - 1)
     period = maximum(size if mode == "wrap" else 2 * size - 2, 1)
     source = source % period
-    return x.take(source if mode == "wrap" else source.minimum(period - source), axis)
+    return source if mode == "wrap" else source.minimum(period - source)
 
 
 @lowers("Pad", since=2)
@@ -173,11 +172,17 @@ def pad(
             pairs,
             value.view().to(x.dtype) if value is not None and given else zeros((), x.dtype),
         )
+    margins = []
     for axis, (before, after) in enumerate(amounts):
         start, end = -minimum(before, 0), x.shape[axis] + minimum(after, 0)
         x = x.narrow(axis, start, end - start)
         if mode != "constant" and not same(sum(pairs[axis]), 0):
-            x = _pad_by_index(x, axis, *pairs[axis], mode)
+            sources = _padding_sources(x.shape[axis], *pairs[axis], mode)
+            margins.append((axis, pairs[axis][0], sources))
+    if margins and (whole := shortcuts().bordered(x, margins)) is not None:
+        return whole
+    for axis, _, sources in margins:
+        x = x.take(sources, axis)
     return x
 
 
