@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 from onnx_lower.dialects import dtypes
@@ -29,11 +30,15 @@ from onnx_lower.native.narrow_forms import dequantized
 from onnx_lower.native.ops import NARROW_MATMUL
 
 FORMS = Rewrites()
+_TINY = range(1, 5)  # sizes of a matrix that would leave most of a tile empty
 
 
 @FORMS.on(aten.matmul)
 def _matmul(product: Binary[Tensor], _: Tensor) -> Tensor | None:
     a, b = product
+    if a.dtype == F32 and min(a.rank, b.rank) > 1 and all(n in _TINY for n in b.static_shape[-2:]):
+        depth: Any = b.shape[-2]
+        return reduce(Tensor.__add__, map(Tensor.__mul__, a.chunks(depth), b.chunks(depth, -2)))
     if a.rank < 2 or b.rank != 2 or None in b.static_shape or 0 in a.static_shape:
         return None
     weights = dequantized(b) if a.dtype == F32 and b.numel >= MIN_NARROW else None

@@ -301,6 +301,9 @@ VIEWS: set[AnyOp] = {
 }
 
 
+JOINS: set[AnyOp] = {aten.cat, aten.pad, BORDER, RESAMPLE}  # they write to any destination
+
+
 @_rule(*VIEWS, computes=False, inlines=True)
 def _view(view: Reshape[Lazy], site: Site) -> Lazy:
     return storing.view(site.schedule, view.input, *site.shape)

@@ -1,7 +1,7 @@
 """Winograd's minimal filtering, for convolutions of stride 1 over one or two axes.
 
-Each axis computes two or four outputs at a time from a piece of the kernel, in fewer multiplications than
-the direct way. A tile that fails the guard is computed the direct way after all.
+Each axis computes two or four outputs at a time from a piece of the kernel, in fewer products than
+the direct way. A tile that fails the guard, or an input that is too small, takes the direct way.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_lower.dialects.dtypes import F32, Array
-from onnx_lower.dialects.sizes import ceil_div, product
+from onnx_lower.dialects.sizes import Truth, ceil_div, product, select
 from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.native.kernels.gemm import Product, point_at_rows
 from onnx_lower.native.kernels.packing import constant_pointer, packed
@@ -29,6 +29,8 @@ from onnx_lower.native.schedule.exactness import Scrutiny
 _POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
 _MAX_TILES = 48  # in one task; a multiple of every tile's height
 _MAX_OUTPUTS, _MAX_TAPS = 4, 128
+_MIN_TILES = {1: 26, 2: 12}  # by the number of axes
+_MIN_SPARED = 1 << 15  # products in a tile, which must outweigh its transforms
 _SCRATCH_BYTES = 1 << 19
 _CACHED_WEIGHT_BYTES, _MAX_WEIGHT_BYTES = 4 << 20, 10 << 20
 
@@ -257,13 +259,24 @@ def _method(direct: Product, w: Array) -> _Method | None:
         weights = blocks(kernel[0], method.taps) * (method.taps + 3)
     else:
         return None
-    # The larger weights must be used often enough to pay for being fetched.
-    enough = not isinstance(direct.rows, int) or direct.rows >= 12 * method.outputs ** len(kernel)
-    return method if enough and 4 * weights * filters * channels <= _MAX_WEIGHT_BYTES else None
+    size = 4 * weights * filters * channels
+    spared = (method.outputs ** len(kernel) * math.prod(kernel) - weights) * filters * channels
+    if size > _MAX_WEIGHT_BYTES or spared < _MIN_SPARED or _suits_direct(direct, method) is True:
+        return None
+    # A wide layer with a short kernel gains little, and on a short sequence it only takes memory.
+    is_doubtful = len(kernel) == 1 and kernel[0] <= 5 and not isinstance(direct.loops[1][0], int)
+    return None if is_doubtful and size > _CACHED_WEIGHT_BYTES // 2 else method
+
+
+def _suits_direct(direct: Product, method: _Method) -> Truth:
+    """Whether there are too few tiles to pay for fetching the larger weights."""
+    rank = len(direct.loops) - 1
+    least: int = _MIN_TILES[rank] * method.outputs**rank
+    return direct.rows < least
 
 
 def _transformed(w: Array, method: _Method) -> Array:
-    """[points, pieces * channels, filters]. A few filters at a time, as they pass through float64."""
+    """[points, pieces * channels, filters]. Only a few filters are in float64 at a time."""
     (filters, channels, *kernel), to_points = w.shape, _transforms(method)[1]
     if len(kernel) == 2:
         to_points, w = np.kron(to_points, to_points), w.reshape(filters, channels, 9)
@@ -294,7 +307,10 @@ def launcher(
     ]
 
     def launch(epilogue: Call) -> None:
-        count = batch * product(tiles)
+        is_small = _suits_direct(direct, method)
+        if is_small is not False:
+            direct._replace(rows=select(is_small, direct.rows, 0)).launch(schedule, epilogue)
+        count = select(is_small, 0, batch * product(tiles))
         schedule.add(
             _winograd(schedule.target, tile, rank, method),
             _tiling,

@@ -69,9 +69,14 @@ class KernelCode(FunctionCode):
         self, count: Value, lanes: int, is_whole: bool = False
     ) -> Iterator[tuple[Value, Value | None]]:
         """`vectors`, for a long body: it is written only once where masks are cheap or needless."""
-        if is_whole or self.target.vector_bytes == 64:
+        if is_whole:
             with self.loop(0, count, lanes) as index:
-                yield index, None if is_whole else self.first_lanes(count - index, lanes)
+                yield index, None
+        elif self.target.vector_bytes == 64:
+            whole = count & -lanes
+            rest = self.first_lanes(count - whole, lanes).bits(f"i{lanes}", 0)
+            with self.loop(0, count, lanes) as index:
+                yield index, (index < whole).select(-1, rest).bits("i1", lanes)
         else:
             yield from self.vectors(count, lanes)
 

@@ -36,6 +36,10 @@ def _power_of_two(shifted: Value) -> Value:
 
 def exp(x: Value) -> Value:
     rest, shifted = _reduced(x.max(-104).min(89))
+    if x.lanes == 16:  # which only AVX-512 has, and it scales by any power of two
+        options = x.like(0), x.f.constant(-1, "i16"), x.f.constant(4, "i32")
+        scaling = [rest + 1, shifted - _ROUNDER, *options]
+        return x.f.call("llvm.x86.avx512.mask.scalef.ps.512", scaling, "float", 16)
     # Two factors reach both the subnormal numbers and infinity.
     is_large = x > 0
     scale = _power_of_two(shifted + is_large.select(x.like(-32), 32))

@@ -8,11 +8,12 @@ from typing import Any
 
 from onnx_lower.dialects.sizes import Symbol, same, term
 from onnx_lower.interpreter.precompute import release
+from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.rules import RULES, Site
+from onnx_lower.native.rules import JOINS, RULES, UPDATES, VIEWS, Site
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Buffer, Command, Schedule, calls_in
 from onnx_lower.native.schedule.exactness import scrutiny
@@ -59,7 +60,7 @@ class Fuser:
         """`buffers` has those of the run's inputs, and of the results that leave it."""
         schedule, roots = Schedule(self.target), _roots(nodes, buffers)
         inside = Counter(x for node in nodes for x in values_in(node.args, sizes=False))
-        lazies = {x: _reading(x, buffer) for x, buffer in buffers.items()}
+        lazies = self._places(nodes, buffers)
 
         def lazy(x: Tensor) -> Lazy:
             if x not in lazies:
@@ -90,6 +91,26 @@ class Fuser:
             self.observe(schedule)
         return schedule
 
+    def _places(
+        self, nodes: Sequence[Node], buffers: Mapping[Tensor, Buffer]
+    ) -> dict[Tensor, Lazy]:
+        """A join or an update that only leaves as a view is written to that view's place."""
+        places = {x: _reading(x, buffer) for x, buffer in buffers.items()}
+        makers = {node.results[0]: node.op for node in nodes}
+        for node in nodes:
+            x, (y,) = node.args[0], node.results
+            if y not in buffers or not isinstance(x, Tensor) or self.uses[x] > 1 or x in places:
+                continue
+            if node.op in VIEWS and makers.get(x) in (*JOINS, *UPDATES):
+                places[x] = _reading(x, buffers[y])
+            elif (
+                node.op is aten.permute
+                and makers.get(x) in JOINS
+                and node.args.dims[-1] == x.rank - 1
+            ):
+                places[x] = places[y].permute(list(map(node.args.dims.index, range(x.rank))))
+        return places
+
     def copying(self, source: Buffer, target: Buffer) -> Schedule:
         schedule = Schedule(self.target)
         storing.store(schedule, *(Lazy.reading(x, x.dtype, [x.count]) for x in (source, target)))
@@ -103,7 +124,7 @@ class Fuser:
     def _kept(self, y: Lazy, site: Site, is_root: bool, is_shared: bool) -> Lazy:
         y = storing.reshaped(site.schedule, storing.converted(y, site.dtype), site.shape)
         if site.destination:
-            if y is not site.destination:
+            if not y.is_plain or y.accesses[0].buffer is not site.destination.accesses[0].buffer:
                 storing.store(site.schedule, y, site.destination)
             return site.destination
         # A long nest ends at a value with several uses if it can, so that none is made twice.

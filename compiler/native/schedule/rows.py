@@ -54,7 +54,9 @@ def strided_load(
 class _Body:
     """Evaluates the steps on one vector of columns. Uniform ones are scalars."""
 
-    def __init__(self, f: KernelCode, steps: Sequence[Step], reaches: Sequence[_Reach]) -> None:
+    def __init__(
+        self, f: KernelCode, steps: Sequence[Step], reaches: Sequence[_Reach], width: int
+    ) -> None:
         self.f, self.steps, self.reaches = f, steps, reaches
         self.uniform: list[bool] = []  # whether a step is the same in every column
         for step in steps:
@@ -71,7 +73,7 @@ class _Body:
         )
         varying = [step for step, uniform in zip(steps, self.uniform) if not uniform] or steps
         widest = max((step.dtype if self.raw else working(step.dtype)).itemsize for step in varying)
-        self.lanes = f.target.vector_bytes // widest
+        self.lanes = width or f.target.vector_bytes // widest
 
     def stride(self, access: int) -> Value:
         known = self.reaches[access].stride
@@ -160,12 +162,20 @@ class _Body:
 
 @kernel("i64", "i64", "i64", "i64", "ptr", "i64")
 def _row_function(
-    f: KernelCode, steps: tuple[Step, ...], reaches: tuple[_Reach, ...], rank: int, woven: int
+    f: KernelCode,
+    steps: tuple[Step, ...],
+    reaches: tuple[_Reach, ...],
+    rank: int,
+    woven: int,
+    width: int,
 ) -> None:
-    """`woven` is the size of a short loop inside the columns, which is unrolled."""
+    """`woven` is the size of a short loop inside the columns, which is unrolled.
+
+    `width` is the number of columns where they are few and always come together, and otherwise 0.
+    """
     first_row, rows, first_column, columns, tile, tile_stride = f.parameters[2:]
     *computed, store = steps
-    body = _Body(f, steps, reaches)
+    body = _Body(f, steps, reaches, width)
     lanes, is_long = body.lanes, sum(body.uniform) + _LONG_BODY < len(steps)
     is_long |= any(step.op in instructions.COSTLY for step in steps)
     vectors = f.fewest_vectors if is_long and woven == 1 else f.vectors
@@ -210,7 +220,7 @@ def _row_function(
             for starts, values in zip(lines, fixed):
                 for number in (n for n in range(len(computed)) if body.uniform[n]):
                     values[number] = body.step(number, values, starts, None, None)
-            for column, mask in vectors(columns, lanes):
+            for column, mask in [(f.size(0), None)] if width else vectors(columns, lanes):
                 count, results = None if mask is None else columns - column, []
                 for line, known in zip(lines, fixed):
                     starts = [
@@ -248,7 +258,7 @@ def _column_stride(stride: Size) -> int:
     return stride if 0 <= stride <= MAX_SHUFFLED else _ANY
 
 
-def row_function(schedule: Schedule, nest: Lazy, tiled: Sequence[int] = ()) -> Call:
+def row_function(schedule: Schedule, nest: Lazy, tiled: Sequence[int] = (), width: int = 0) -> Call:
     """`nest` ends in a store. Its axes are the rows, the columns and perhaps a woven loop.
 
     The accesses in `tiled` go to the tile that the caller passes.
@@ -277,5 +287,6 @@ def row_function(schedule: Schedule, nest: Lazy, tiled: Sequence[int] = ()) -> C
         tuple(reaches),
         max(len(rows), 1),
         woven[0][0] if woven else 1,
+        width,
     )
     return Call(code, arguments)

@@ -182,6 +182,14 @@ def _transpose(schedule: Schedule, nest: Lazy, source: int, height: int) -> None
     )
 
 
+def _is_short_run(nest: Lazy) -> bool:
+    """Whether the innermost loop is a few neighbours, which one small vector can take."""
+    size, strides = nest.loops[-1], [access.strides[-1] for access in nest.accesses]
+    is_short = isinstance(size, int) and size <= MAX_SHUFFLED
+    takes = any(step.op in (Own.CHECK, Own.LOOK_UP) for step in nest.steps)
+    return is_short and not takes and all(same(n, 0) or same(n, 1) for n in strides)
+
+
 def _run_nest(schedule: Schedule, nest: Lazy, target: int) -> None:
     nest = nest.regrouped([by_stride(nest.accesses[target])])
     loops, written = nest.loops, nest.accesses[target].strides
@@ -189,8 +197,11 @@ def _run_nest(schedule: Schedule, nest: Lazy, target: int) -> None:
     read = nest.accesses[lead].strides if lead is not None else written
     groups = [list(range(count - 1)), list(range(count))[-1:]]
     takes = any(step.op is Own.TAKE for step in nest.steps)
-    if count and not same(written[-1], 1):  # nothing is contiguous, so each element is a row
-        groups = [list(range(count)), []]
+    width = 0
+    if not count or not same(written[-1], 1):  # nothing is contiguous, so each element is a row
+        groups, width = [list(range(count)), []], 1
+    elif count > 1 and _is_short_run(nest) and guess(read[-2]) > MAX_SHUFFLED:
+        width = guess(loops[-1])
     elif (
         count > 1
         and isinstance(loops[-1], int)
@@ -206,7 +217,7 @@ def _run_nest(schedule: Schedule, nest: Lazy, target: int) -> None:
         groups[0] = [at for at in by_stride(nest.accesses[lead]) if at != count - 1]
     nest = nest.regrouped(groups)
     rows, columns, *woven = nest.shape
-    body = row_function(schedule, nest)
+    body = row_function(schedule, nest, width=width)
     schedule.add(
         _map(schedule.target),
         _map_tiles,
