@@ -20,6 +20,8 @@ _CHILDREN: dict[str, dict[int, str]] = {
     "attribute": {5: "tensor", 6: "graph"},
     "tensor": {_RAW_DATA: "payload"},
 }
+# A message with one of these fields is a long list, which is slow to read and holds no tensor.
+_LISTS = {"attribute": (7, 8, 9), "tensor": (6,)}
 
 
 def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -37,11 +39,15 @@ def _varint(value: int) -> bytes:
     return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
 
 
-def _large_fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def _large_fields(
+    data: memoryview, kind: str, at: int, end: int
+) -> Iterator[tuple[int, int, int, int]]:
     """The number, start, payload start and end of each."""
     while at < end:
         start = at
         tag, at = _read_varint(data, at)
+        if tag >> 3 in _LISTS.get(kind, ()):
+            return
         if tag & 7 == 0:
             at = _read_varint(data, at)[1]
         elif tag & 7 == 2:
@@ -70,7 +76,7 @@ def _stripped(data: memoryview, kind: str, at: int, end: int, depth: int) -> byt
         raise ValueError("messages nest too deeply")
     pieces: list[bytes | memoryview] = []
     reference = b""  # goes last, where it overrides the tensor's own data_location
-    for number, start, payload, stop in _large_fields(data, at, end):
+    for number, start, payload, stop in _large_fields(data, kind, at, end):
         if child := _CHILDREN[kind].get(number):
             pieces.append(data[at:start])
             at = stop

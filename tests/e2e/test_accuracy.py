@@ -19,7 +19,7 @@ from support import (
 
 CONVOLUTIONS = {
     "image": ((2, 32, 18, 21), (48, 32, 3, 3), "pads=[1,1,1,1]"),
-    "signal": ((1, 32, 150), (32, 32, 7), "pads=[9,9], dilations=[3]"),
+    "signal": ((1, 32, 150), (80, 32, 7), "pads=[9,9], dilations=[3]"),
 }
 
 

@@ -93,16 +93,22 @@ def _tiling(
     }
 
 
-def _places(f: KernelCode, rows: Value, rank: int) -> list[Value]:
-    """The coordinates of a vector of row numbers."""
-    places = []
-    for size in f.several("size", rank)[:0:-1]:
-        # Exact, as the rows number far fewer than 2**53; integer division has no vector form.
-        quotient = rows.cast("sitofp", "double") / size.cast("sitofp", "double")
-        outer = quotient.cast("fptosi", "i64")
-        places.append(rows - outer * size)
-        rows = outer
-    return [rows, *places[::-1]]
+def _carry(f: KernelCode, outer: Variable, inner: Variable, size: Value) -> None:
+    with f.while_(lambda: (inner.get() >= size).any()):
+        carries = inner.get() >= size
+        inner.set(carries.select(inner.get() - size, inner.get()))
+        outer.set(outer.get() + carries.cast("zext", "i64"))
+
+
+def _following(
+    f: KernelCode, corner: Sequence[Variable], steps: Value, sizes: Sequence[Value]
+) -> list[Value]:
+    """The coordinates of the rows that many steps on. Carrying is quicker than dividing."""
+    places = [Variable(at.get().splat(steps.lanes)) for at in corner]
+    places[-1].set(places[-1].get() + steps)
+    for outer, inner, size in reversed(list(zip(places, places[1:], sizes))):
+        _carry(f, outer, inner, size)
+    return [place.get() for place in places]
 
 
 def point_at_rows(
@@ -172,9 +178,14 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding 
     out = f.stack(tile.element, tile.rows * _STRIP_COLUMNS)
     multiply_narrow = coding and _narrow_multiplier(Panel(f, tile, coding, first), pointers)
     start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
+    numbers, sizes = f.constant(range(tile.rows), "i64"), f.several("size", rank)[1:]
+    corner = [Variable(at) for at in f.unravel(start + first_row, sizes)]
     with f.loop(start, end, tile.rows) as top:
-        rows = (f.constant(range(tile.rows), "i64") + top).min(end - 1) + first_row
-        point_at_rows(f, pointers, left, _places(f, rows, rank), spatial, tile.left)
+        places = _following(f, corner, numbers.min(end - 1 - top), sizes)
+        point_at_rows(f, pointers, left, places, spatial, tile.left)
+        for variable, at in zip(corner, places):
+            variable.set(at.lane(tile.rows - 1))
+        corner[-1].set(corner[-1].get() + 1)
         height, turn = (end - top).min(tile.rows), (top - start) // tile.rows
         if multiply_narrow:
             multiply_narrow(height, turn, out)
@@ -183,10 +194,8 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding 
                 place = (batch * f["panels"] + first + index) * taps * depth * tile.width
                 panel = f.pointer("right").at(place, tile.element)
                 upcoming = upcoming_lines(tile, panel, taps * depth, turn, count)
-                corner = out.at(index * tile.width, tile.element)
-                multiply_tile(
-                    f, tile, height, pointers, taps, depth, panel, corner, pitch, upcoming
-                )
+                part = out.at(index * tile.width, tile.element)
+                multiply_tile(f, tile, height, pointers, taps, depth, panel, part, pitch, upcoming)
         f.run(
             "epilogue",
             first_row + top,

@@ -15,15 +15,14 @@ from onnx_lower.native.schedule.lazy import Lazy
 
 
 def packed(matrices: Array, width: int, dtype: DType = F32) -> Pointer:
-    """[batch, depth, columns] as [batch, panels, depth, width], padded with zeros."""
-    batch, depth, columns = matrices.shape
-    result = aligned_empty((batch, blocks(columns, width), depth, width), dtype)
+    """[batch, *depth, columns] as [batch, panels, *depth, width], padded with zeros."""
+    batch, *depth, columns = matrices.shape
+    result = aligned_empty((batch, blocks(columns, width), *depth, width), dtype)
     whole = columns // width
-    result[:, :whole] = (
-        matrices[..., : whole * width].reshape(batch, depth, whole, width).swapaxes(1, 2)
-    )
+    full_panels = matrices[..., : whole * width].reshape(batch, *depth, whole, width)
+    result[:, :whole] = np.moveaxis(full_panels, -2, 1)
     result[:, whole:] = 0
-    result[:, whole:, :, : columns % width] = matrices[:, None, :, whole * width :]
+    result[:, whole:, ..., : columns % width] = matrices[:, None, ..., whole * width :]
     return constant_pointer(result)
 
 
@@ -51,8 +50,7 @@ def pack(schedule: Schedule, matrices: Lazy, width: int, dtype: DType = F32) -> 
 
 def _packed_words(weights: Array, width: int) -> Pointer:
     """Four rows of a column go side by side, and so pass for one element."""
-    *_, runs, depth, columns = weights.shape
-    by_column = np.moveaxis(weights.reshape(-1, runs, depth, columns), -1, 1)
+    (*_, depth, columns), by_column = weights.shape, np.moveaxis(weights, -1, 1)
     words = np.ascontiguousarray(np.pad(by_column, [(0, 0)] * 3 + [(0, -depth % 4)])).view(I32)
     return packed(words.reshape(len(words), columns, -1).swapaxes(1, 2), width, I32)
 
@@ -73,12 +71,12 @@ def _pack_words(schedule: Schedule, weights: Lazy, width: int) -> Pointer:
 def panels(schedule: Schedule, weights: Lazy, tile: Tile) -> Pointer:
     """Of [..., runs, depth, columns], where a run is what the left side has in one piece."""
     *batch, runs, depth, columns = weights.shape
-    if tile.element == "i32":
-        if (known := storing.constant_value(weights)) is None:
+    if (known := storing.constant_value(weights)) is None:
+        if tile.element == "i32":
             return _pack_words(schedule, weights, tile.width)
-        return schedule.once(weights, _packed_words, known, tile.width)
-    matrices = storing.view(schedule, weights, *batch, runs * depth, columns)
-    if (known := storing.constant_value(matrices)) is None:
+        matrices = storing.view(schedule, weights, *batch, runs * depth, columns)
         return pack(schedule, matrices, tile.width, tile.dtype)
-    known = known.reshape(-1, *known.shape[-2:])
-    return schedule.once(matrices, packed, known, tile.width, tile.dtype)
+    known = known.reshape(-1, *known.shape[-3:])
+    if tile.element == "i32":
+        return schedule.once(weights, _packed_words, known, tile.width)
+    return schedule.once(weights, packed, known, tile.width, tile.dtype)

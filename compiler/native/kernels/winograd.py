@@ -17,12 +17,13 @@ from onnx_lower.dialects.dtypes import F32, Array
 from onnx_lower.dialects.sizes import Truth, ceil_div, product, select
 from onnx_lower.dialects.torch.windows import extent
 from onnx_lower.native.kernels.gemm import Product, point_at_rows
-from onnx_lower.native.kernels.packing import constant_pointer, packed
+from onnx_lower.native.kernels.packing import constant_pointer
 from onnx_lower.native.kernels.tiles import Tile, multiply_rows, multiply_tile
 from onnx_lower.native.kernels.winograd_guard import Guard, channel_bounds
-from onnx_lower.native.llvm.assembly import Value
+from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number, larger, smaller
+from onnx_lower.native.runtime.memory import aligned_empty
 from onnx_lower.native.schedule.commands import Call, Schedule, Tiling, blocks, numbered, rounded_up
 from onnx_lower.native.schedule.exactness import Scrutiny
 
@@ -137,16 +138,19 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
     points, wide, first = side**rank, f["panels"] * tile.width, number * f["each"]
     count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
     out, starts = sums.at(f["out_plane"] * points), f.stack("ptr", points)
-    safe = f.stack("i8", _MAX_TILES)
+    passed = Variable(f.size(0))  # only the tiles that pass the guard keep their row
+    rows, ahead = f.stack("i64", _MAX_TILES), f[f"pitch{rank - 1}"] * (2 * outputs)
     with f.loop(0, count) as index:
         image, corner = _corner(f, first + index, rank, outputs)
         guard = Guard(f)
         with f.loop(0, f["pieces"]) as piece:
             _point_at_pixels(f, starts, image, corner, piece * taps, side)
             with f.loop(0, points, side) as line:
-                guard.add_line([starts.at(line + at, "ptr").load("ptr") for at in range(side)])
+                guard.add_line(
+                    [starts.at(line + at, "ptr").load("ptr") for at in range(side)], ahead
+                )
             with f.loop(0, channels, lanes) as channel:
-                place = inputs.at(index * depth + piece * channels + channel)
+                place = inputs.at(passed.get() * depth + piece * channels + channel)
                 _transform(
                     f,
                     to_points,
@@ -154,13 +158,14 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
                     lambda at: starts.at(at, "ptr").load("ptr").at(channel).load("float", lanes),
                     lambda at, value: place.at(f["plane"] * at).store(value),
                 )
-        safe.at(index, "i8").store(guard.passes().cast("zext", "i8"))
+        rows.at(index, "i64").store((is_safe := guard.passes()).select(passed.get(), -1))
+        passed.set(passed.get() + is_safe.cast("zext", "i64"))
     with f.loop(0, points) as point:
         plane, weights = inputs.at(point * f["plane"]), f.pointer("right").at(point * depth * wide)
         multiply_rows(
             f,
             tile,
-            count,
+            passed.get(),
             lambda row: plane.at(row * depth),
             depth,
             weights,
@@ -169,9 +174,9 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
         )
     with f.loop(0, count) as index:
         image, corner = _corner(f, first + index, rank, outputs)
-        is_safe = safe.at(index, "i8").load("i8").ne(0)
+        is_safe = (own := rows.at(index, "i64").load("i64")) >= 0
         with f.when(is_safe), f.loop(0, f["columns"], lanes) as column:
-            source = sums.at(index * wide + column)
+            source = sums.at(own * wide + column)
             _transform(
                 f,
                 to_outputs,
@@ -275,17 +280,21 @@ def _suits_direct(direct: Product, method: _Method) -> Truth:
     return direct.rows < least
 
 
-def _transformed(w: Array, method: _Method) -> Array:
-    """[points, pieces * channels, filters]. Only a few filters are in float64 at a time."""
+def _transformed(w: Array, method: _Method, width: int) -> Array:
+    """[points, panels, pieces * channels, width], a panel at a time to spare memory."""
     (filters, channels, *kernel), to_points = w.shape, _transforms(method)[1]
     if len(kernel) == 2:
         to_points, w = np.kron(to_points, to_points), w.reshape(filters, channels, 9)
-    w = np.pad(w, [(0, 0), (0, 0), (0, -w.shape[2] % to_points.shape[1])])
-    pieces = w.reshape(filters, channels, -1, to_points.shape[1]).transpose(3, 2, 1, 0)
-    result = np.empty((len(to_points), pieces.shape[1] * channels, filters), F32)
-    for some in (slice(first, first + 16) for first in range(0, filters, 16)):
-        points = np.tensordot(to_points, pieces[..., some], 1)
-        result[..., some] = points.reshape(*result.shape[:2], -1)
+    taps = to_points.shape[1]
+    depth = blocks(w.shape[2], taps) * channels
+    result = aligned_empty((len(to_points), blocks(filters, width), depth, width), F32)
+    for index in range(result.shape[1]):
+        panel = w[index * width :][:width]
+        panel = np.pad(panel, [(0, width - len(panel)), (0, 0), (0, -w.shape[2] % taps)])
+        pieces = panel.reshape(width, channels, -1, taps).transpose(2, 1, 3, 0)
+        # Many small products, as a large one would wake the BLAS library's threads.
+        points = to_points @ pieces.astype(float, order="C").reshape(depth, taps, width)
+        result[:, index] = points.swapaxes(0, 1)
     return result
 
 
@@ -298,8 +307,12 @@ def launcher(
         return None
     (filters, channels, *kernel), tile, window = w.shape, direct.tile, direct.taps
     assert window is not None
-    rank, pieces, matrices = len(kernel), blocks(kernel[0], method.taps), _transformed(w, method)
-    right, panels = packed(matrices, tile.width), blocks(filters, tile.width)
+    rank, pieces, matrices = (
+        len(kernel),
+        blocks(kernel[0], method.taps),
+        _transformed(w, method, tile.width),
+    )
+    right, panels = constant_pointer(matrices), blocks(filters, tile.width)
     points, bounds_pointer = len(matrices), constant_pointer(bounds)
     (batch, image_pitch), counts = direct.loops[0], [size for size, _ in direct.loops[1:]]
     tiles = [

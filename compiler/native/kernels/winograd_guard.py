@@ -70,14 +70,16 @@ class Guard:
         self.allowed = Variable(f.constant(math.inf, "float", _LINE))
         self.poison = Variable(f.constant(0, "float", _LINE))
 
-    def add_line(self, pixels: Sequence[Value]) -> None:
-        """Each pixel is a pointer to its channels, or to the padding."""
+    def add_line(self, pixels: Sequence[Value], ahead: Value) -> None:
+        """Each pixel points to its channels, or to the padding. The next tile lies `ahead`."""
         f, channels, zero = self.f, self.f["channels"], self.f.constant(0, "float", self.f.lanes)
         error, sums = Variable(zero), [Variable(zero) for _ in pixels]
         with f.loop(0, channels, f.lanes) as channel:
             bounds = f.pointer("bounds").at(channel)
             most, least = (start.load("float", f.lanes) for start in (bounds, bounds.at(channels)))
             values = [pixel.at(channel).load("float", f.lanes) for pixel in pixels]
+            for pixel in pixels[2:]:
+                pixel.at(channel + ahead).prefetch()
             squares = [value * value for value in values]
             error.set(reduce(Value.max, squares).times_plus(most, error.get()))
             for total, square in zip(sums, squares):

@@ -6,10 +6,10 @@ live on the stack until SROA makes registers of them.
 
 from __future__ import annotations
 
-import hashlib
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import source_hash
 from typing import Any, TypeAlias, TypeVar
 
 Operand: TypeAlias = "Value | int | float"
@@ -310,7 +310,7 @@ class Code:
 
     def string(self, text: str) -> Value:
         data = text.encode(errors="backslashreplace") + b"\0"
-        name = f"@text.{hashlib.blake2b(data, digest_size=8).hexdigest()}"
+        name = f"@text.{digest(data)}"
         self.declarations.add(f"{name} = private constant {byte_array(data)}")
         return Value(self, "ptr", 0, name)
 
@@ -389,3 +389,8 @@ def byte_array(data: bytes) -> str:
     """A constant, with its type."""
     escaped = "\\" * bool(data) + data.hex("\\")
     return f'[{len(data)} x i8] c"{escaped}"'
+
+
+def digest(data: bytes) -> str:
+    """For a name. Importing `hashlib` would load megabytes of OpenSSL."""
+    return source_hash(data).hex()

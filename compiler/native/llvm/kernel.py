@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from onnx_lower.native.llvm.assembly import Code, Operand, Value
+from onnx_lower.native.llvm.assembly import Code, Operand, Value, digest
 from onnx_lower.native.llvm.target import Target
 
 # The words in which a kernel reports an index that is out of range.
@@ -125,7 +124,7 @@ def _generated_once(start: Callable[[Target], FunctionCode]) -> _Decorator:
                 generate(code, *options)
                 found = finished(code, generate.__name__.strip("_"))
                 contents = f"{found.words}{code.text(found.name)}".encode()
-                found.name += f".{hashlib.blake2b(contents, digest_size=8).hexdigest()}"
+                found.name += f".{digest(contents)}"
                 found = _living[key] = _living.setdefault((found.name, target), found)
                 _recent.append(found)
             return found

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum, auto
 from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.runtime import state
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
+INSTRUCTION = 5  # numbers of 32 bits
 _ROOM_FOR_CAUSE = 256  # bytes of a message, after its subject
 
 
@@ -160,6 +162,7 @@ class HostCode:
         self.launches: list[Launch] = []
         self.known: dict[Any, Any] = {}  # what the open regions have worked out
         self._numbers: dict[int, int] = {}
+        self._derived: set[int] = set()  # words that one piece of arithmetic sets, before any use
         self._texts = bytearray(1)  # so that no text starts at 0
         self._text_starts: dict[str, int] = {}
 
@@ -183,11 +186,18 @@ class HostCode:
         return target
 
     def shared(self, op: Op, *operands: Number) -> Word:
-        """For an op that gives the same each time, or need be done only once."""
+        """For arithmetic, which need be done only once."""
         key = op, *operands
-        found: Word = self.known[key] if key in self.known else self.result(op, *operands)
-        self.known[key] = found
+        if key not in self.known:
+            self.known[key] = self.derive(self.new().index, op, *operands)
+        found: Word = self.known[key]
         return found
+
+    def derive(self, target: int, op: Op, *operands: Number) -> Word:
+        """Sets a word that nothing else sets. The instruction may move out of a loop."""
+        self._derived.add(target)
+        self.emit(op, target, *operands)
+        return Word(self, target)
 
     def assign(self, target: Word, number: Number) -> None:
         self.emit(Op.TIMES_PLUS, target.index, number, 1, 0)
@@ -233,6 +243,30 @@ class HostCode:
         with self._region(), self.when(condition()):
             yield
             self.emit(Op.JUMP_UNLESS, start, 0)
+        self._hoist(start)
+
+    def _hoist(self, start: int) -> None:
+        """Moves before the last loop whatever would be the same in each of its turns."""
+        body = [
+            self.instructions[at : at + INSTRUCTION]
+            for at in range(start, len(self.instructions), INSTRUCTION)
+        ]
+        changing = {target for op, target, *_ in body if op not in (Op.JUMP_UNLESS, Op.LAUNCH)}
+        before: list[int] = []
+        kept: list[list[int]] = []
+        places = []
+        for instruction in body:
+            op, target, *operands = instruction
+            places.append(len(kept))
+            if op in _FOLDS and target in self._derived and changing.isdisjoint(operands):
+                changing.remove(target)
+                before += instruction
+            else:
+                kept.append(instruction)
+        places.append(len(kept))
+        for jump in (instruction for instruction in kept if instruction[0] == Op.JUMP_UNLESS):
+            jump[1] = start + len(before) + INSTRUCTION * places[(jump[1] - start) // INSTRUCTION]
+        self.instructions[start:] = chain(before, *kept)
 
     def finish(self) -> CompiledModel:
         self.emit(Op.END, 0)

@@ -95,7 +95,7 @@ class Launcher:
 
     def _fill(self, at: int, number: Number) -> None:
         if isinstance(number, Word):
-            self.code.assign(Word(self.code, at), number)
+            self.code.derive(at, Op.TIMES_PLUS, number, 1, 0)
         else:
             self.code.words[at] = int(number)
 
@@ -103,8 +103,8 @@ class Launcher:
         code, buffer = self.code, pointer.buffer
         offset, size = larger(self.numbers.of(pointer.offset), 0), buffer.dtype.itemsize
         if buffer.constant is None:
-            code.emit(Op.TIMES_PLUS, at, offset, size, self.places[buffer])
+            code.derive(at, Op.TIMES_PLUS, offset, size, self.places[buffer])
         elif isinstance(offset, Word):
-            code.emit(Op.TIMES_PLUS, at, offset, size, code.address_of(buffer.constant))
+            code.derive(at, Op.TIMES_PLUS, offset, size, code.address_of(buffer.constant))
         else:
             code.words[at], code.constants[at] = offset * size, buffer.constant

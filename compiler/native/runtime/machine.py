@@ -14,10 +14,9 @@ from onnx_lower.native.llvm.kernel import (
     routine,
 )
 from onnx_lower.native.runtime import heap, state, threads
-from onnx_lower.native.runtime.code import HIGHEST, LOWEST, Op
+from onnx_lower.native.runtime.code import HIGHEST, INSTRUCTION, LOWEST, Op
 from onnx_lower.native.runtime.state import LINE, Status, set_word, word
 
-INSTRUCTION = 5  # numbers of 32 bits
 _WAVE = 512  # tasks for each thread, between two looks at whether to stop
 _MAX_TASKS = 2**31 - 1
 _NO_MEMORY = "%sthere is not enough memory for %lld bytes"
