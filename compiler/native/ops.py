@@ -12,6 +12,7 @@ from onnx_lower.dialects.torch.operands import Binary, Convolution, T, Table
 from onnx_lower.dialects.torch.record import TensorInfo, TorchOp, check, replaced
 from onnx_lower.dialects.types import INT
 from onnx_lower.lowering.ir import aten
+from onnx_lower.lowering.ir.shortcuts import Cell
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.kernels.forests import Forest
 from onnx_lower.native.kernels.narrow import NarrowMatrix
@@ -82,6 +83,17 @@ class Border(NamedTuple, Generic[T]):
     sources: tuple[T, ...]
 
 
+class Recur(NamedTuple, Generic[T]):
+    """Gives the output of each step, and then each of the last states."""
+
+    input: T  # [steps, batch, gates * hidden]
+    matrix: T
+    bias: T
+    initial: T  # [batch, states * hidden]
+    lengths: T | None
+    cell: Cell
+
+
 class Draw(NamedTuple):
     """Gives a number that no earlier draw gave."""
 
@@ -140,6 +152,16 @@ def _bordered_type(
     return TensorInfo([sizes.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
 
 
+def _recurred_type(
+    x: TensorInfo, matrix: TensorInfo, bias: TensorInfo, initial: TensorInfo, *_: object
+) -> TensorInfo:
+    (steps, batch, width), hidden = x.shape, matrix.shape[0]
+    check(
+        (width == matrix.shape[1]) & (bias.shape[0] == width), "the bias does not fit the weights"
+    )
+    return TensorInfo((steps + initial.shape[1] // hidden, batch, hidden), x.dtype)
+
+
 NARROW_MATMUL = TorchOp(
     "native.narrow_matmul", NarrowProduct[Tensor], _product_type, NotImplemented
 )
@@ -155,4 +177,5 @@ LEAVES = TorchOp("native.leaves", Leaves[Tensor], _leaves_type, NotImplemented)
 SUPPRESS = TorchOp("native.suppress", Suppress[Tensor], _survivors_type, NotImplemented)
 RESAMPLE = TorchOp("native.resample", Resample[Tensor], _resampled_type, NotImplemented)
 BORDER = TorchOp("native.border", Border[Tensor], _bordered_type, NotImplemented)
+RECUR = TorchOp("native.recur", Recur[Tensor], _recurred_type, NotImplemented)
 DRAW = TorchOp("native.draw", Draw, lambda _: INT, NotImplemented, random=True)

@@ -62,6 +62,7 @@ from onnx_lower.native.kernels import (
 from onnx_lower.native.kernels.attention import attention
 from onnx_lower.native.kernels.determinants import determinants
 from onnx_lower.native.kernels.normalizing import normalize
+from onnx_lower.native.kernels.recurrences import recurrence
 from onnx_lower.native.kernels.sorting import least_positions
 from onnx_lower.native.llvm.instructions import Opcode, Own, instruction, is_computable, is_movable
 from onnx_lower.native.ops import (
@@ -73,6 +74,7 @@ from onnx_lower.native.ops import (
     LEAVES,
     LOOK_UP,
     NARROW_MATMUL,
+    RECUR,
     RESAMPLE,
     SUPPRESS,
     Append,
@@ -81,6 +83,7 @@ from onnx_lower.native.ops import (
     Least,
     Leaves,
     NarrowProduct,
+    Recur,
     Resample,
     Suppress,
 )
@@ -101,13 +104,14 @@ class Site:
     dtype: DType
     destination: Lazy | None  # where the result must end up, if it leaves the run
     scrutiny: Scrutiny
+    in_join: Callable[[Lazy], Lazy | None]  # its place in a concatenation, laid out like that
 
     def apply(self, op: Opcode, *operands: Lazy, dtype: DType | None = None) -> Lazy:
         dtype = self.dtype if dtype is None else dtype
         return storing.apply(self.schedule, op, dtype, self.shape, *operands)
 
     def buffer_like(self, lazy: Lazy) -> Lazy:
-        return self.destination or storing.laid_out_like(lazy, self.shape)
+        return self.destination or self.in_join(lazy) or storing.laid_out_like(lazy, self.shape)
 
 
 Build: TypeAlias = Callable[[Any, Site], Lazy]  # takes the op's operands, with tensors made lazy
@@ -420,6 +424,17 @@ def _running_product(total: Running[Lazy], site: Site) -> Lazy:
 @_rule(LEAST)
 def _least(least: Least[Lazy], site: Site) -> Lazy:
     return least_positions(site.schedule, least.keys, site.shape)
+
+
+@_rule(RECUR)
+def _recur(recur: Recur[Lazy], site: Site) -> Lazy:
+    others = {
+        "x": recur.input,
+        "bias": recur.bias,
+        "initial": recur.initial,
+        "lengths": recur.lengths,
+    }
+    return recurrence(site.schedule, site.shape, recur.cell, recur.matrix, **others)
 
 
 @_rule(LEAVES)

@@ -9,10 +9,10 @@ import numpy as np
 from onnx_lower.dialects.dtypes import F32, F64, I64
 from onnx_lower.dialects.sizes import Size, Truth, maximum, minimum
 from onnx_lower.lowering.ir.constants import constant_value
-from onnx_lower.lowering.ir.context import op
+from onnx_lower.lowering.ir.context import op, require
 from onnx_lower.lowering.ir.control import if_else
 from onnx_lower.lowering.ir.functions import arange, cat, positions, stack, where
-from onnx_lower.lowering.ir.shortcuts import BlockWeights, Shortcuts, Slots
+from onnx_lower.lowering.ir.shortcuts import BlockWeights, Cell, Shortcuts, Slots
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions.ordering import ordering_keys
 from onnx_lower.lowering.passes.decompositions.scans import count_up_to
@@ -21,6 +21,8 @@ from onnx_lower.native.kernels.forests import Forest
 from onnx_lower.native.kernels.narrow import MIN_NARROW, NarrowMatrix
 from onnx_lower.native.kernels.suppression import ABSENT
 from onnx_lower.native.llvm.instructions import is_movable
+
+_CACHED_WEIGHTS = 1 << 18  # with more, the threads had better share each step of a recurrence
 
 
 class NativeShortcuts(Shortcuts):
@@ -54,6 +56,23 @@ class NativeShortcuts(Shortcuts):
             lambda: [present],
         )
         return present, seen
+
+    def recurred(
+        self,
+        cell: Cell,
+        projected: Tensor,
+        matrix: Tensor,
+        bias: Tensor,
+        states: Sequence[Tensor],
+        lengths: Tensor | None,
+    ) -> list[Tensor] | None:
+        count, steps, hidden = matrix.numel, projected.shape[0], matrix.shape[0]
+        if projected.dtype != F32 or not isinstance(count, int) or not 0 < count <= _CACHED_WEIGHTS:
+            return None
+        for state in states:
+            require(state.shape[1] == hidden, "an initial state does not fit the hidden size")
+        rows = op(ops.RECUR, projected, matrix, bias, cat(states, 1), lengths, cell)
+        return [rows.narrow(0, 0, steps), *(rows.at(0, steps + at) for at in range(len(states)))]
 
     def leaves(self, rows: Tensor, forest: Slots) -> Tensor | None:
         if rows.dtype not in (F32, F64):

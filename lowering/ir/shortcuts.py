@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from onnx_lower.dialects.dtypes import Array
     from onnx_lower.dialects.sizes import Size, Truth
     from onnx_lower.lowering.ir.tensor import Tensor
+
+# With their default activations. A linear GRU resets after its product with the weights.
+Cell: TypeAlias = Literal["RNN", "LSTM", "GRU", "linear GRU"]
 
 
 class BlockWeights(NamedTuple):
@@ -47,6 +50,18 @@ class Shortcuts:
 
         The second has zeros from `ends` on, which cuts new entries off only if `is_padded`.
         """
+        return None
+
+    def recurred(
+        self,
+        cell: Cell,
+        projected: Tensor,
+        matrix: Tensor,
+        bias: Tensor,
+        states: Sequence[Tensor],
+        lengths: Tensor | None,
+    ) -> list[Tensor] | None:
+        """One direction's outputs, which are 0 beyond a row's length, and then its last states."""
         return None
 
     def leaves(self, rows: Tensor, forest: Slots) -> Tensor | None:

@@ -33,6 +33,7 @@ from onnx_lower.native.schedule.rows import row_function
 
 _PIECE = 2048  # elements from the prologue at a time
 _RESULTS = 256  # to the epilogue at a time
+_SHORT_RUN = 64
 _STRIP = 1024  # columns that are reduced side by side
 _COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
@@ -159,7 +160,7 @@ def _reduce_across(f: KernelCode, plan: _Plan) -> None:
     down, across = f.unravel(f.parameters[2], [f["across"]])
     first, left = down * f["each"], across * f["wide"]
     count, width = (f["outer"] - first).min(f["each"]), (f["columns"] - left).min(f["wide"])
-    batch = f["batch"].max(8) if plan.is_in_memory else f["batch"]
+    batch = f["batch"].max(16) if plan.is_in_memory else f["batch"]
     with f.loop(0, count * f["wide"], lanes) as column:
         results.at(column, wide).store(identity.splat(lanes))
     with f.loop(0, count) as index, f.loop(0, rows, batch) as top:
@@ -201,6 +202,8 @@ def _in_pieces(x: Lazy) -> Lazy | None:
 def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bool) -> Lazy:
     """The loops run in the order of the main input, and so does the result, which may be wider."""
     x = x.merged()
+    if kind == "sum" and x.dtype == dtypes.F64 and (narrow := x.unconverted()).dtype == dtypes.F32:
+        x = narrow  # the kernel widens it
     loops, lead = x.loops, storing.leading_access(x)
     order = list(range(len(loops))) if lead is None else storing.by_stride(x.accesses[lead])
     reduced = {at for axis in axes for at in x.span(axis)}
@@ -212,6 +215,10 @@ def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bo
         nest = storing.settled(schedule, reduce(schedule, kind, pieces, [1], False)).permute(
             [None, 0]
         )
+    elif along and kept and len(nest.groups[1]) > 1 and storing.guess(nest.loops[-1]) < _SHORT_RUN:
+        # As in a group norm of channels-last data: a short run is best left for a second pass.
+        by_run = nest.regrouped([nest.span(0), nest.span(1)[:-1], nest.span(1)[-1:]])
+        nest = storing.dense(schedule, reduce(schedule, kind, by_run, [1], False))
     outer, inner = map(list, (nest.span(0), nest.span(1)))
     rows, columns = (outer + inner[:-1], inner[-1:]) if along else (outer[:-1] + inner, outer[-1:])
     source, (results, folded) = _source(schedule, nest, rows, columns), nest.groups

@@ -81,18 +81,26 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
         )
         with f.loop(start, end) as k:
             ahead.at(k * LINE, "i8").prefetch()
-            right = [
+            right = (
                 weights.at(k * tile.width + at * lanes, element).load(element, lanes)
                 for at in range(tile.vectors)
-            ]
-            for row, totals in zip(rows, sums):
-                left = row.at(k, element).load(element).splat(lanes)
-                for total, vector in zip(totals, right):
-                    total.set(
-                        left.times_plus(vector, total.get())
-                        if left.is_float
-                        else dot_bytes(total.get(), left, vector)
-                    )
+            )
+            left = (row.at(k, element).load(element).splat(lanes) for row in rows)
+            # The side with fewer vectors stays in registers, and the other passes through one.
+            if tile.vectors <= height:
+                held = list(right)
+                terms = ((a, b, total) for a, row in zip(left, sums) for b, total in zip(held, row))
+            else:
+                held = list(left)
+                terms = (
+                    (a, b, total)
+                    for b, column in zip(right, zip(*sums))
+                    for a, total in zip(held, column)
+                )
+            for a, b, total in terms:
+                total.set(
+                    a.times_plus(b, total.get()) if a.is_float else dot_bytes(total.get(), a, b)
+                )
 
     if not tile.long:
         with f.loop(0, taps) as tap:

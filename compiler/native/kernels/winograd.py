@@ -31,7 +31,7 @@ _POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
 _MAX_TILES = 48  # in one task; a multiple of every tile's height
 _MAX_OUTPUTS, _MAX_TAPS = 4, 128
 _MIN_TILES = {1: 26, 2: 12}  # by the number of axes
-_MIN_SPARED = 1 << 15  # products in a tile, which must outweigh its transforms
+_MIN_SPARED = {1: 1 << 15, 2: 1 << 14}  # products in a tile, which must outweigh its transforms
 _SCRATCH_BYTES = 1 << 19
 _CACHED_WEIGHT_BYTES, _MAX_WEIGHT_BYTES = 4 << 20, 10 << 20
 
@@ -139,7 +139,7 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
     count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
     out, starts = sums.at(f["out_plane"] * points), f.stack("ptr", points)
     passed = Variable(f.size(0))  # only the tiles that pass the guard keep their row
-    rows, ahead = f.stack("i64", _MAX_TILES), f[f"pitch{rank - 1}"] * (2 * outputs)
+    notes, ahead = f.stack("i64", _MAX_TILES * (rank + 2)), f[f"pitch{rank - 1}"] * (2 * outputs)
     with f.loop(0, count) as index:
         image, corner = _corner(f, first + index, rank, outputs)
         guard = Guard(f)
@@ -158,7 +158,9 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
                     lambda at: starts.at(at, "ptr").load("ptr").at(channel).load("float", lanes),
                     lambda at, value: place.at(f["plane"] * at).store(value),
                 )
-        rows.at(index, "i64").store((is_safe := guard.passes()).select(passed.get(), -1))
+        own = (is_safe := guard.passes()).select(passed.get(), -1)
+        for at, fact in enumerate((own, image, *corner)):
+            notes.at(index * (rank + 2) + at, "i64").store(fact)
         passed.set(passed.get() + is_safe.cast("zext", "i64"))
     with f.loop(0, points) as point:
         plane, weights = inputs.at(point * f["plane"]), f.pointer("right").at(point * depth * wide)
@@ -173,8 +175,9 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
             sums.at(point * f["out_plane"]),
         )
     with f.loop(0, count) as index:
-        image, corner = _corner(f, first + index, rank, outputs)
-        is_safe = (own := rows.at(index, "i64").load("i64")) >= 0
+        note = notes.at(index * (rank + 2), "i64")
+        own, image, *corner = (note.at(at, "i64").load("i64") for at in range(rank + 2))
+        is_safe = own >= 0
         with f.when(is_safe), f.loop(0, f["columns"], lanes) as column:
             source = sums.at(own * wide + column)
             _transform(
@@ -192,15 +195,15 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
 def _point_at_pixels(
     f: KernelCode, starts: Value, image: Value, corner: Sequence[Value], first_tap: Value, side: int
 ) -> None:
-    found = [(f.constant(1, "i1"), f.pointer("left").at(image * f["stride0"]))]
-    for axis, place in enumerate(corner):
-        places = [
-            place - f[f"pad{axis}"] + (first_tap + at) * f[f"gap{axis}"] for at in range(side)
-        ]
-        moves = [(at.below(f[f"limit{axis}"]), at * f[f"pitch{axis}"]) for at in places]
-        found = [(inside & ok, start.at(by)) for inside, start in found for ok, by in moves]
-    for at, (inside, start) in enumerate(found):
-        starts.at(at, "ptr").store(inside.select(start, f.pointer("outside")))
+    numbers = np.indices([side] * len(corner)).reshape(len(corner), -1).tolist()
+    inside, found = f.constant(1, "i1"), f.pointer("left").at(image * f["stride0"])
+    offsets = f.size(0)
+    for axis, (place, steps) in enumerate(zip(corner, numbers)):
+        gap, pitch = f[f"gap{axis}"], f[f"pitch{axis}"]
+        first, moves = place - f[f"pad{axis}"] + first_tap * gap, f.constant(steps, "i64") * gap
+        inside = inside & (moves + first).below(f[f"limit{axis}"])
+        found, offsets = found.at(first * pitch), offsets + moves * pitch
+    starts.store(inside.select(found.at(offsets), f.pointer("outside")))
 
 
 def _convolve_directly(
@@ -248,7 +251,7 @@ def _method(direct: Product, w: Array) -> _Method | None:
         direct.groups
         or max(direct.taps.strides) > 1
         or channels % direct.tile.lanes
-        or min(filters, channels) < 32
+        or min(filters, channels) < 8
     ):
         return None
     # The guard overlooks the padding, so no window may lie in that alone.
@@ -266,7 +269,11 @@ def _method(direct: Product, w: Array) -> _Method | None:
         return None
     size = 4 * weights * filters * channels
     spared = (method.outputs ** len(kernel) * math.prod(kernel) - weights) * filters * channels
-    if size > _MAX_WEIGHT_BYTES or spared < _MIN_SPARED or _suits_direct(direct, method) is True:
+    if (
+        size > _MAX_WEIGHT_BYTES
+        or spared < _MIN_SPARED[len(kernel)]
+        or _suits_direct(direct, method) is True
+    ):
         return None
     # A wide layer with a short kernel gains little, and on a short sequence it only takes memory.
     is_doubtful = len(kernel) == 1 and kernel[0] <= 5 and not isinstance(direct.loops[1][0], int)

@@ -44,7 +44,7 @@ _Maker: TypeAlias = tuple[Callable[..., Array], tuple[int, ...], DType]
 def _poll(f: FunctionCode) -> None:
     """Takes the GIL now and then, so that Python can handle signals."""
     (session,) = f.parameters
-    now, deadline = machine.nanoseconds(f), word(session, state.DEADLINE)
+    now, deadline = machine.nanoseconds(f, is_coarse=True), word(session, state.DEADLINE)
     with f.when(now > deadline):
         set_word(session, state.DEADLINE, now + _SIGNAL_INTERVAL)
         with f.when(deadline.ne(0)):

@@ -18,13 +18,15 @@ from onnx_lower.native.runtime.code import HIGHEST, INSTRUCTION, LOWEST, Op
 from onnx_lower.native.runtime.state import LINE, Status, set_word, word
 
 _WAVE = 512  # tasks for each thread, between two looks at whether to stop
+_CLOCK, _COARSE_CLOCK = 1, 6  # Linux's monotonic ones
 _MAX_TASKS = 2**31 - 1
 _NO_MEMORY = "%sthere is not enough memory for %lld bytes"
 
 
-def nanoseconds(f: FunctionCode) -> Value:
+def nanoseconds(f: FunctionCode, is_coarse: bool = False) -> Value:
+    """The coarse clock ticks every few milliseconds, and is far quicker to read."""
     now = f.stack("i64", 2)
-    clock = 1 if f.target.is_linux else time.CLOCK_MONOTONIC
+    clock = (_COARSE_CLOCK if is_coarse else _CLOCK) if f.target.is_linux else time.CLOCK_MONOTONIC
     f.call("clock_gettime", [f.constant(clock, "i32"), now], "i32")
     return word(now, 0) * 1_000_000_000 + word(now, 1)
 

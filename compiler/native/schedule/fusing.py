@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
-from onnx_lower.dialects.sizes import Symbol, same, term
+from onnx_lower.dialects.sizes import Size, Symbol, same, term
 from onnx_lower.interpreter.precompute import release
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
@@ -43,6 +45,37 @@ def _reading(x: Tensor, buffer: Buffer) -> Lazy:
     return Lazy.reading(buffer, x.dtype, [term(NOTHING) if same(n, 0) else n for n in x.shape])
 
 
+def _joins(nodes: Sequence[Node]) -> dict[Tensor, tuple[Node, Size]]:
+    """For each part of a concatenation, that node and where the part starts."""
+    found: dict[Tensor, tuple[Node, Size]] = {}
+    for node in nodes:
+        if (join := node.operands_of(aten.cat)) and 0 not in node.results[0].static_shape:
+            assert isinstance(join.tensors, tuple)
+            starts = accumulate((part.shape[join.dim] for part in join.tensors), initial=0)
+            found |= {part: (node, start) for part, start in zip(join.tensors, starts)}
+    return found
+
+
+def _place_in_join(
+    schedule: Schedule,
+    part: Tensor,
+    join: tuple[Node, Size] | None,
+    places: dict[Tensor, Lazy],
+    like: Lazy,
+) -> Lazy | None:
+    """A part that must go to memory anyway goes to its place, if it can keep its layout there."""
+    if join is None or len(like.groups) != part.rank:
+        return None
+    node, start = join
+    (whole,), axis = node.results, part.axis(node.args.dim)
+    own = storing.laid_out_like(storing.converted(like, part.dtype), whole.shape)
+    place = places.get(whole, own)
+    if not all(map(same, place.accesses[0].strides, own.accesses[0].strides)):
+        return None
+    places[whole] = place
+    return storing.narrow(schedule, place, axis, start, part.shape[axis])
+
+
 class Fuser:
     """`observe` is shown each schedule, and `announce` each kernel as soon as it is known."""
 
@@ -60,7 +93,7 @@ class Fuser:
         """`buffers` has those of the run's inputs, and of the results that leave it."""
         schedule, roots = Schedule(self.target), _roots(nodes, buffers)
         inside = Counter(x for node in nodes for x in values_in(node.args, sizes=False))
-        lazies = self._places(nodes, buffers)
+        lazies, joins = self._places(nodes, buffers), _joins(nodes)
 
         def lazy(x: Tensor) -> Lazy:
             if x not in lazies:
@@ -74,10 +107,9 @@ class Fuser:
             (result,), schedule.origin = node.results, node.origin
             known = len(schedule.commands)
             if 0 not in result.static_shape:
-                destination = lazies.get(result)
-                site = Site(
-                    schedule, result.shape, result.dtype, destination, self.scrutiny[result]
-                )
+                in_join = partial(_place_in_join, schedule, result, joins.get(result), lazies)
+                place, looked_at = lazies.get(result), self.scrutiny[result]
+                site = Site(schedule, result.shape, result.dtype, place, looked_at, in_join)
                 y = RULES[node.op].build(with_tensors(node.args, lazy), site)
                 lazies[result] = self._kept(y, site, result in roots, self.uses[result] > 1)
             self._announce(schedule.commands[known:])
@@ -123,6 +155,8 @@ class Fuser:
 
     def _kept(self, y: Lazy, site: Site, is_root: bool, is_shared: bool) -> Lazy:
         y = storing.reshaped(site.schedule, storing.converted(y, site.dtype), site.shape)
+        if is_root and not site.destination and not y.is_stored:
+            site.destination = site.in_join(y)
         if site.destination:
             if not y.is_plain or y.accesses[0].buffer is not site.destination.accesses[0].buffer:
                 storing.store(site.schedule, y, site.destination)

@@ -14,7 +14,8 @@ def concatenated(schedule: Schedule, parts: Sequence[Lazy], axis: int, result: L
     start: Size = 0
     for part in parts:
         place = storing.narrow(schedule, result, axis, start, part.shape[axis])
-        storing.store(schedule, storing.reshaped(schedule, part, place.shape), place)
+        if not (part.is_plain and part.accesses == place.accesses):  # or it is there already
+            storing.store(schedule, storing.reshaped(schedule, part, place.shape), place)
         start += part.shape[axis]
     return result
 

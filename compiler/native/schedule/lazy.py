@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from onnx_lower.dialects.dtypes import DType
 from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.sizes import Size, exact_quotient, product, same, select
+from onnx_lower.lowering.ir import aten
 from onnx_lower.native.llvm.instructions import Opcode, Own
 
 if TYPE_CHECKING:
@@ -233,6 +234,12 @@ class Lazy:
             else:
                 return None
         return self.rebuilt(groups)
+
+    def unconverted(self) -> Lazy:
+        """Without its last step, if that only changes the type of the step before."""
+        op, _, operands = self.steps[-1][:3]
+        converts = op is aten.to_dtype and operands == (len(self.steps) - 2,)
+        return replace(self, steps=self.steps[:-1]) if converts else self
 
     def then(self, op: Opcode, dtype: DType) -> Lazy:
         return replace(self, steps=(*self.steps, Step(op, dtype, (len(self.steps) - 1,))))

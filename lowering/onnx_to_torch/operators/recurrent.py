@@ -22,6 +22,8 @@ from onnx_lower.lowering import (
     where,
     zeros,
 )
+from onnx_lower.lowering.ir.context import shortcuts
+from onnx_lower.lowering.ir.shortcuts import Cell
 from onnx_lower.lowering.onnx_to_torch.operators._named_activations import (
     Activation,
     activation_named,
@@ -56,7 +58,7 @@ class _Direction:
 
 
 # Takes a step's projected input and the states; gives the new states, the output first.
-Cell: TypeAlias = Callable[[_Direction, Tensor, Sequence[Tensor]], list[Tensor]]
+Step: TypeAlias = Callable[[_Direction, Tensor, Sequence[Tensor]], list[Tensor]]
 # The input, its weights, the recurrence's weights, the biases and the sequences' lengths.
 Inputs: TypeAlias = tuple[Tensor, Weights, Weights, Tensor | None, Tensor | None]
 
@@ -72,7 +74,8 @@ def _activations(
 
 
 def _recur(
-    cell: Cell,
+    cell: Step,
+    standard: Cell | None,
     gates: int,
     default_activations: Sequence[str],
     inputs: Inputs,
@@ -86,6 +89,7 @@ def _recur(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> list[Tensor]:
+    """`standard` names the cell with default activations, for an engine that has that whole."""
     x, w, r, bias, lengths = inputs
     require(direction in ("forward", "foward", "reverse", "bidirectional"), "direction is invalid")
     if layout:
@@ -103,6 +107,8 @@ def _recur(
     each = len(default_activations)
     names = activations or [*default_activations] * count
     require(len(names) >= each * count, f"it needs {each * count} activations")
+    if clip is not None or type(r) is not Weights or [*names] != [*default_activations] * count:
+        standard = None
     functions = _activations(names, activation_alpha, activation_beta)
     bias = zeros([count, 2 * gates * hidden], x.dtype) if bias is None else bias
     states = [zeros([count, batch, hidden], x.dtype) if s is None else s for s in initial]
@@ -121,12 +127,16 @@ def _recur(
             functions[index * each : (index + 1) * each],
             lambda gate: gate if clip is None else gate.clamp(-clip, clip),
         )
-        r.matrix(index)  # built before the loop, which then shares it
+        matrix = r.matrix(index)  # a loop shares it
         backwards = direction == "reverse" or index == 1
         projected = w.product(x, index) + input_bias
         projected = _reversed(projected, lengths) if backwards else projected
         own_states = [state.at(0, index) for state in states]
-        y, *finals = _run(partial(cell, setup), projected, own_states, lengths)
+        operands = projected, matrix, recurrence_bias, own_states, lengths
+        whole = shortcuts().recurred(standard, *operands) if standard else None
+        y, *finals = whole or _run(partial(cell, setup), projected, own_states, lengths)
+        if lengths is not None:  # as in onnxruntime, an empty sequence ends in zeros
+            finals = [where(lengths > 0, final, 0) for final in finals]
         outputs.append([_reversed(y, lengths) if backwards else y, *finals])
     y, *finals = (
         stack(parts, 1 if at == 0 or layout else 0) for at, parts in enumerate(zip(*outputs))
@@ -161,8 +171,6 @@ def _run(
 
     # The states travel as one tensor: carried apart, with unknown sizes, IREE gets them wrong.
     (final,), (y,) = scan(projected.shape[0], True, [cat(states, 1)], step)
-    if lengths is not None:  # as in onnxruntime, an empty sequence ends in zeros
-        final = where(lengths > 0, final, 0)
     return [y, *final.chunks(len(states))]
 
 
@@ -179,7 +187,9 @@ def rnn(
     def cell(d: _Direction, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         return [d.activations[0](d.clipped(projected + d.recurred(states[0])))]
 
-    return _recur(cell, 1, ["Tanh"], (x, Weights(w), Weights(r), bias, lengths), [h], **options)
+    return _recur(
+        cell, "RNN", 1, ["Tanh"], (x, Weights(w), Weights(r), bias, lengths), [h], **options
+    )
 
 
 @lowers("GRU", widen=True)
@@ -208,7 +218,13 @@ def gru(
         return [(1 - update) * g(d.clipped(xn + hn)) + update * h]
 
     return _recur(
-        cell, 3, ["Sigmoid", "Tanh"], (x, Weights(w), Weights(r), bias, lengths), [h], **options
+        cell,
+        "linear GRU" if linear_before_reset else "GRU",
+        3,
+        ["Sigmoid", "Tanh"],
+        (x, Weights(w), Weights(r), bias, lengths),
+        [h],
+        **options,
     )
 
 
@@ -232,7 +248,8 @@ def run_lstm(
         c = forget * c + gate(0, c) * g(d.clipped(gates[3]))
         return [gate(1, c) * squash(c), c]
 
-    return _recur(cell, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, initial, **options)
+    standard: Cell | None = "LSTM" if peepholes is None and not input_forget else None
+    return _recur(cell, standard, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, initial, **options)
 
 
 @lowers("LSTM", widen=True)
