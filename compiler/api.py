@@ -156,8 +156,8 @@ def compile_library(
     with compiling():
         from onnx_lower.data.files import Ledger
         from onnx_lower.dialects.onnx.ops import OPSETS
+        from onnx_lower.native.forms.shortcuts import NativeShortcuts
         from onnx_lower.native.library import LibraryWriter
-        from onnx_lower.native.shortcuts import NativeShortcuts
         from onnx_lower.pipeline import FOR_INTERPRETER, lowered
         from onnx_lower.running.program import graph_of_lowered
 

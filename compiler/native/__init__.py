@@ -9,6 +9,7 @@ from onnx_lower.interpreter.plan import Plan
 from onnx_lower.interpreter.profile import Profile
 from onnx_lower.lowering.ir.graph import Graph
 from onnx_lower.native.forms import use_native_forms
+from onnx_lower.native.forms.shortcuts import NativeShortcuts
 from onnx_lower.native.llvm.jit import Jit
 from onnx_lower.native.llvm.target import current_target
 from onnx_lower.native.partition import partition
@@ -16,7 +17,6 @@ from onnx_lower.native.runtime.calls import Caller, routines
 from onnx_lower.native.runtime.cores import usable_cores
 from onnx_lower.native.runtime.direct import DirectPlan, is_one_call
 from onnx_lower.native.schedule.fusing import Fuser
-from onnx_lower.native.shortcuts import NativeShortcuts
 
 
 class NativeCompiler:

@@ -64,6 +64,30 @@ def test_other_processors(family, cpu, emulated, tmp_path):
 
 
 @pytest.mark.skipif(
+    not shutil.which("aarch64-linux-gnu-gcc") or not shutil.which("qemu-aarch64"),
+    reason="needs qemu and a cross compiler",
+)
+def test_arms_dot_product_of_bytes(tmp_path):
+    w, x = values(64, 5, dtype=np.int8), np.arange(0, 256, 4)
+    graph = "(uint8[1,64] x) => (y) <uint8 z={9}> { y = MatMulInteger(x, w, z) }"
+    path = tmp_path / "m.o"
+    onnx_lower.compile_library(model(graph, w=w), path, target="aarch64", cpu="neoverse-n1")
+    (tmp_path / "main.c").write_text("""#include <stdio.h>
+        #include "m.h"
+        int main(void) {
+          uint8_t data[64];
+          for (int at = 0; at < 64; at++) data[at] = 4 * at;
+          onnx_lower_tensor x = {data, m_inputs[0].shape, 2, 2};
+          if (m_run(m_create(1), &x, &x)) return 4;
+          for (int at = 0; at < 5; at++) printf("%d ", ((int32_t *)x.data)[at]);
+        }""")
+    how = {"compiler": "aarch64-linux-gnu-gcc", "flags": ["-static"]}
+    done = run_c(tmp_path, tmp_path / "main.c", path, runner=["qemu-aarch64", "-cpu", "max"], **how)
+    assert list(map(int, done.stdout.split())) == ((x - 9) @ w).tolist()
+    assert command("qemu-aarch64", "-cpu", "cortex-a53", tmp_path / "program").returncode == 4
+
+
+@pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu"
 )
 def test_an_older_processor_gets_a_message(tmp_path):

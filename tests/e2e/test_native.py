@@ -69,6 +69,17 @@ GRAPHS = {
         "float[N,301,203] x",
         "<int64[1] r={1}> a = ReduceMax(x, r) b = Sub(x, a) c = Exp(b) y = ReduceSum(c, r)",
     ),
+    "shared parts of a join": (
+        IMAGE,
+        "<float[4] two={1,1,2,2}> a = Conv<strides=[2,2]>(x, w3) "
+        'b = Resize<mode="linear">(a, , two) c = Relu(b) d = Concat<axis=1>(c, b) '
+        "y = Concat<axis=1>(d, c)",
+    ),
+    "group norm": (
+        IMAGE,
+        "<int64[3] groups={0,3,-1}> a = Conv<group=2>(x, wg) b = Reshape(a, groups) "
+        "c = MeanVarianceNormalization<axes=[2]>(b) y = LogSoftmax(c)",
+    ),
     "halves": ("float16[N,301,7] x", "a = Mul(x, x) y = Concat<axis=1>(a, x)"),
 }
 

@@ -192,9 +192,10 @@ class Value:
             "i64", 0, f"atomicrmw {operation} {self}, {self.f.size(operand)} acq_rel"
         )
 
-    def prefetch(self) -> None:
-        """Into the second-level cache. Any address will do."""
-        self.f.call("llvm.prefetch.p0", [self, *(self.f.constant(n, "i32") for n in (0, 2, 1))])
+    def prefetch(self, to_write: bool = False) -> None:
+        """Into the second-level cache, or the first to write. Any address will do."""
+        options = (1, 3, 1) if to_write else (0, 2, 1)
+        self.f.call("llvm.prefetch.p0", [self, *(self.f.constant(n, "i32") for n in options)])
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         if mask is None:

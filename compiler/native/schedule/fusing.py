@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from onnx_lower.dialects.sizes import Size, Symbol, same, term
+from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.interpreter.precompute import release
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
@@ -68,6 +69,8 @@ def _place_in_join(
         return None
     node, start = join
     (whole,), axis = node.results, part.axis(node.args.dim)
+    if not all(map(same, replaced(part.shape, axis), replaced(whole.shape, axis))):
+        return None
     own = storing.laid_out_like(storing.converted(like, part.dtype), whole.shape)
     place = places.get(whole, own)
     if not all(map(same, place.accesses[0].strides, own.accesses[0].strides)):

@@ -179,6 +179,12 @@ def _row_function(
     lanes, is_long = body.lanes, sum(body.uniform) + _LONG_BODY < len(steps)
     is_long |= any(step.op in instructions.COSTLY for step in steps)
     vectors = f.fewest_vectors if is_long and woven == 1 else f.vectors
+    # The rows that follow come next. Another core's cache may hold them, which takes long to claim.
+    is_epilogue = (
+        reaches[-1].place == _MEMORY
+        and any(reach.place == _TILE for reach in reaches)
+        and not __import__("os").environ.get("NO")
+    )
     sizes, done = f.several("size", rank)[1:], Variable(f.size(0))
     with f.while_(lambda: done.get() < rows):
         # Coordinates are divided out once for each run along the innermost row loop.
@@ -234,6 +240,10 @@ def _row_function(
                     results.append(result if result.lanes else result.splat(lanes))
                 assert store.access is not None
                 target = body.moved(store.access, row_starts[store.access], column * woven)
+                if is_epilogue:
+                    target.at(rows * pitches[store.access], reaches[store.access].element).prefetch(
+                        True
+                    )
                 _store_woven(f, target, results, mask, count)
 
 

@@ -22,11 +22,11 @@ from onnx_lower.lowering.passes.decompositions.quantization import QUANTIZING
 from onnx_lower.lowering.passes.quantization import fuse_quantization
 from onnx_lower.lowering.passes.recognition import centring
 from onnx_lower.lowering.passes.simplify import RULES
-from onnx_lower.native.byte_forms import byte_forms
-from onnx_lower.native.general_forms import use_general_forms
+from onnx_lower.native.forms.bytes import byte_forms
+from onnx_lower.native.forms.general import use_general_forms
+from onnx_lower.native.forms.narrow import dequantized
 from onnx_lower.native.kernels.narrow import MIN_NARROW
 from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.narrow_forms import dequantized
 from onnx_lower.native.ops import NARROW_MATMUL
 
 FORMS = Rewrites()
