@@ -180,7 +180,10 @@ def _execute(f: FunctionCode) -> None:
                 case Op.LAUNCH:
                     _launch_timed(f, session, session.at(target, "i64"), has_workers)
                 case _:
-                    set_word(session, target, _ARITHMETIC[op](a, b, c))
+                    result = _ARITHMETIC[op](a, b, c)
+                    # Most tables are as in the last run, and then stay in the workers' caches.
+                    with f.when(result.ne(word(session, target))):
+                        set_word(session, target, result)
 
 
 @routine("ptr", result="i64")

@@ -180,11 +180,7 @@ def _row_function(
     is_long |= any(step.op in instructions.COSTLY for step in steps)
     vectors = f.fewest_vectors if is_long and woven == 1 else f.vectors
     # The rows that follow come next. Another core's cache may hold them, which takes long to claim.
-    is_epilogue = (
-        reaches[-1].place == _MEMORY
-        and any(reach.place == _TILE for reach in reaches)
-        and not __import__("os").environ.get("NO")
-    )
+    is_epilogue = reaches[-1].place == _MEMORY and any(reach.place == _TILE for reach in reaches)
     sizes, done = f.several("size", rank)[1:], Variable(f.size(0))
     with f.while_(lambda: done.get() < rows):
         # Coordinates are divided out once for each run along the innermost row loop.
