@@ -48,20 +48,14 @@ def _matmul(product: Binary[Tensor], _: Tensor) -> Tensor | None:
 @FORMS.on(aten.convolution)
 def _without_unit_axis(conv: Convolution[Tensor], result: Tensor) -> Tensor | None:
     """Exporters give a signal a second axis, which hides it from the kernels for one."""
-    if result.rank < 4 or conv.transposed:
+    tensors = conv.input, conv.weight, result
+    units = [axis for axis in range(2, result.rank) if all(same(x.shape[axis], 1) for x in tensors)]
+    if result.rank < 4 or conv.transposed or not units or conv.padding[(axis := units[0]) - 2]:
         return None
-    for axis in range(2, result.rank):
-        if (
-            all(same(x.shape[axis], 1) for x in (conv.input, conv.weight, result))
-            and not conv.padding[axis - 2]
-        ):
-            lists = "stride", "padding", "dilation", "output_padding"
-            window: Any = {name: replaced(getattr(conv, name), axis - 2) for name in lists}
-            flat = conv._replace(
-                input=conv.input.squeeze(axis), weight=conv.weight.squeeze(axis), **window
-            )
-            return op(aten.convolution, *flat).unsqueeze(axis)
-    return None
+    lists = "stride", "padding", "dilation", "output_padding"
+    window: Any = {name: replaced(getattr(conv, name), axis - 2) for name in lists}
+    flat = conv._replace(input=conv.input.squeeze(axis), weight=conv.weight.squeeze(axis), **window)
+    return op(aten.convolution, *flat).unsqueeze(axis)
 
 
 @FORMS.on(aten.sub)

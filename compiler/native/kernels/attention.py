@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from onnx_lower.dialects.dtypes import F32
-from onnx_lower.dialects.sizes import product, select
+from onnx_lower.dialects.sizes import Size, product, select
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.kernels.matrices import row_loops
@@ -160,48 +160,51 @@ def _mask_adder(schedule: Schedule, mask: Lazy, scores: Shape) -> Call:
     )
 
 
+def _packed(
+    schedule: Schedule, plan: _Plan, k: Lazy, v: Lazy, scale: float, keys: Size
+) -> dict[str, Any]:
+    axis = len(k.groups) - 2
+    k, v = (storing.narrow(schedule, x, axis, 0, keys) for x in (k, v))
+    k = storing.apply(schedule, aten.mul, F32, k.shape, k, storing.scalar(scale, F32))
+    return {
+        "packed_k": pack(schedule, k.permute([*range(axis), axis + 1, axis]), plan.key_tile.width),
+        "packed_v": pack(schedule, v, plan.value_tile.width),
+    }
+
+
+def _in_place(schedule: Schedule, name: str, x: Lazy) -> tuple[int, dict[str, Any]]:
+    """The number of loops that `_start` goes through, and the arguments for it."""
+    x, inner = storing.with_contiguous_rows(schedule, x), 1 if name == "q" else 2
+    x = storing.dense(schedule, x) if x.groups[-inner][1:] else x
+    sizes, strides = zip(*row_loops(x, inner) or [(1, 0)])
+    arguments = numbered(**{f"{name}_size": sizes, f"{name}_stride": strides})
+    return len(sizes), arguments | {
+        name: storing.pointer(x),
+        f"{name}_pitch": x.stride(len(x.groups) - 2),
+    }
+
+
 def attention(
     schedule: Schedule, shape: Shape, q: Lazy, k: Lazy, v: Lazy, mask: Lazy | None, scale: float
 ) -> Lazy:
-    *batch, queries, size = shape
-    rank, (keys, depth) = len(batch), k.shape[-2:]
-    q, k, v = (
-        storing.expand(schedule, storing.converted(x, F32), (*batch, *x.shape[-2:]))
-        for x in (q, k, v)
-    )
+    (*batch, queries, size), (keys, depth) = shape, k.shape[-2:]
+    q, k, v = (storing.settled(schedule, storing.converted(x, F32)) for x in (q, k, v))
+    q, k, v = (storing.expand(schedule, x, (*batch, *x.shape[-2:])) for x in (q, k, v))
     key_tile, value_tile = tile_for(schedule.target, keys), tile_for(schedule.target, size, keys)
     are_few = queries <= _FEW_QUERIES
-    q, k, v = (storing.settled(schedule, x) for x in (q, k, v))
     arguments: dict[str, Any] = {"scale": float(scale)}
-    if are_few is not True:
-        to_pack = select(are_few, 0, keys)
-        used_k, used_v = (storing.narrow(schedule, x, rank, 0, to_pack) for x in (k, v))
-        used_k = storing.apply(
-            schedule, aten.mul, F32, used_k.shape, used_k, storing.scalar(scale, F32)
-        )
-        columns = used_k.permute([*range(rank), rank + 1, rank])
-        arguments["packed_k"] = pack(schedule, columns, key_tile.width)
-        arguments["packed_v"] = pack(schedule, used_v, value_tile.width)
     ranks = []
-    for name, x in zip("qkv", (q,) if are_few is False else (q, k, v)):
-        x = storing.with_contiguous_rows(schedule, x)
-        if name != "q":
-            x = storing.dense(schedule, x) if x.groups[rank][1:] else x
-            arguments[f"{name}_pitch"] = x.stride(rank)
-        sizes, strides = zip(*row_loops(x, 1 if name == "q" else 2) or [(1, 0)])
-        arguments |= numbered(**{f"{name}_size": sizes, f"{name}_stride": strides})
-        arguments[name] = storing.pointer(x)
-        ranks.append(len(sizes))
+    for name, x in zip("q" if are_few is False else "qkv", (q, k, v)):
+        rank, own = _in_place(schedule, name, x)
+        ranks.append(rank)
+        arguments |= own
     known = are_few if isinstance(are_few, bool) else None
     plan = _Plan(key_tile, value_tile, tuple(ranks), mask is not None, known)
-    arguments |= {
-        "mask": mask
-        and _mask_adder(
-            schedule,
-            storing.view(schedule, mask, *[1] * (not mask.groups), *mask.shape),
-            (*batch, queries, keys),
-        ),
-    }
+    if are_few is not True:
+        arguments |= _packed(schedule, plan, k, v, scale, select(are_few, 0, keys))
+    if mask:
+        mask = storing.view(schedule, mask, *[1] * (not mask.groups), *mask.shape)
+        arguments["mask"] = _mask_adder(schedule, mask, (*batch, queries, keys))
 
     def launch(epilogue: Call) -> None:
         code = _attention(schedule.target, plan)

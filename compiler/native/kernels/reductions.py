@@ -167,10 +167,8 @@ def _reduce_across(f: KernelCode, plan: _Plan) -> None:
         height = (rows - top).min(batch)
         piece, pitch = _piece(f, plan, (first + index) * rows + top, height, left, width, f["wide"])
         for column, mask in f.fewest_vectors(width, lanes, is_whole=not plan.is_in_memory):
-            total, slot = (
-                Variable(identity.splat(lanes)),
-                results.at(index * f["wide"] + column, wide),
-            )
+            total = Variable(identity.splat(lanes))
+            slot = results.at(index * f["wide"] + column, wide)
             with f.loop(0, height) as row:
                 values = piece.at(row * pitch + column, element).load(element, lanes, mask)
                 if plan.is_in_memory:
@@ -199,6 +197,20 @@ def _in_pieces(x: Lazy) -> Lazy | None:
     return x.view([count // length, length]) if length >= 128 else None
 
 
+def _partly_reduced(schedule: Schedule, kind: str, nest: Lazy) -> Lazy:
+    """[results, terms], after a first pass where one pass would be slow."""
+    results, terms = nest.span(0), nest.span(1)
+    if not results and (pieces := _in_pieces(nest)):
+        return storing.dense(schedule, reduce(schedule, kind, pieces, [1], False)).permute(
+            [None, 0]
+        )
+    if results and len(terms) > 1 and storing.guess(nest.loops[-1]) < _SHORT_RUN:
+        # As in a group norm of channels-last data, whose innermost run is a few channels.
+        by_run = nest.regrouped([results, terms[:-1], terms[-1:]])
+        return storing.dense(schedule, reduce(schedule, kind, by_run, [1], False))
+    return nest
+
+
 def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bool) -> Lazy:
     """The loops run in the order of the main input, and so does the result, which may be wider."""
     x = x.merged()
@@ -211,14 +223,7 @@ def reduce(schedule: Schedule, kind: str, x: Lazy, axes: Sequence[int], keep: bo
     short = storing.guess(product(loops[at] for at in gone)) < 16
     along = not kept or (order[-1] in reduced and not short)
     nest = x.regrouped([kept, gone])
-    if not kept and (pieces := _in_pieces(nest)):
-        nest = storing.settled(schedule, reduce(schedule, kind, pieces, [1], False)).permute(
-            [None, 0]
-        )
-    elif along and kept and len(nest.groups[1]) > 1 and storing.guess(nest.loops[-1]) < _SHORT_RUN:
-        # As in a group norm of channels-last data: a short run is best left for a second pass.
-        by_run = nest.regrouped([nest.span(0), nest.span(1)[:-1], nest.span(1)[-1:]])
-        nest = storing.dense(schedule, reduce(schedule, kind, by_run, [1], False))
+    nest = _partly_reduced(schedule, kind, nest) if along else nest
     outer, inner = map(list, (nest.span(0), nest.span(1)))
     rows, columns = (outer + inner[:-1], inner[-1:]) if along else (outer[:-1] + inner, outer[-1:])
     source, (results, folded) = _source(schedule, nest, rows, columns), nest.groups

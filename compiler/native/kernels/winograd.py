@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,89 +18,24 @@ from onnx_lower.native.kernels.gemm import Product, point_at_rows
 from onnx_lower.native.kernels.packing import constant_pointer
 from onnx_lower.native.kernels.tiles import Tile, multiply_rows, multiply_tile
 from onnx_lower.native.kernels.winograd_guard import Guard, channel_bounds
+from onnx_lower.native.kernels.winograd_transforms import (
+    Method,
+    transform,
+    transformed_filters,
+    transforms,
+)
 from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number, larger, smaller
-from onnx_lower.native.runtime.memory import aligned_empty
 from onnx_lower.native.schedule.commands import Call, Schedule, Tiling, blocks, numbered, rounded_up
 from onnx_lower.native.schedule.exactness import Scrutiny
 
-_POINTS = (0, 1, -1, 2, -2, 0.5)  # and infinity
 _MAX_TILES = 48  # in one task; a multiple of every tile's height
 _MAX_OUTPUTS, _MAX_TAPS = 4, 128
 _MIN_TILES = {1: 26, 2: 12}  # by the number of axes
 _MIN_SPARED = {1: 1 << 15, 2: 1 << 14}  # products in a tile, which must outweigh its transforms
 _SCRATCH_BYTES = 1 << 19
 _CACHED_WEIGHT_BYTES, _MAX_WEIGHT_BYTES = 4 << 20, 10 << 20
-
-
-class _Method(NamedTuple):
-    """Along each axis."""
-
-    outputs: int
-    taps: int
-
-
-@cache
-def _transforms(method: _Method) -> tuple[Array, Array, Array]:
-    """Toom-Cook: the matrices for the input, the filter and the output."""
-    outputs, taps = method
-    size = outputs + taps - 1
-    points = np.array(_POINTS[: size - 1], float)
-
-    def powers(count: int) -> Array:
-        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
-
-    inputs = np.linalg.inv(powers(size)).T
-    scales = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[
-        :, None
-    ]  # keeps its rows whole
-    return np.round(inputs / scales, 9), powers(taps) * scales, powers(outputs).T
-
-
-def _mix(row: Array, values: Sequence[Value]) -> Value:
-    terms = sorted(
-        ((weight, value) for weight, value in zip(row.tolist(), values) if weight),
-        key=lambda t: t[0] != 1,
-    )
-    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
-    for weight, value in terms[1:]:
-        total = (
-            total + value
-            if weight == 1
-            else total - value
-            if weight == -1
-            else value.times_plus(weight, total)
-        )
-    return total
-
-
-def _transform(
-    f: KernelCode,
-    matrix: Array,
-    rank: int,
-    load: Callable[[Any], Value],
-    save: Callable[[Any, Value], None],
-) -> None:
-    """Applies the matrix along each axis of a tile of vectors, which are numbered row by row."""
-    after, before = matrix.shape
-    if rank == 2:
-        middle = f.stack("float", after * before * f.lanes)
-        with f.loop(0, before) as column:
-            values = [load(column + row * before) for row in range(before)]
-            for row in range(after):
-                middle.at((column + row * before) * f.lanes).store(_mix(matrix[row], values))
-        with f.loop(0, after) as line:
-            values = [
-                middle.at((line * before + at) * f.lanes).load("float", f.lanes)
-                for at in range(before)
-            ]
-            for at in range(after):
-                save(line * after + at, _mix(matrix[at], values))
-    else:
-        values = [load(at) for at in range(before)]
-        for at in range(after):
-            save(at, _mix(matrix[at], values))
 
 
 def _tiling(
@@ -131,9 +64,9 @@ def _corner(f: KernelCode, tile: Value, rank: int, outputs: int) -> tuple[Value,
 
 
 @task
-def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
+def _winograd(f: KernelCode, tile: Tile, rank: int, method: Method) -> None:
     (number, inputs), (outputs, taps) = f.parameters[2:], method
-    to_points, _, to_outputs = _transforms(method)
+    to_points, _, to_outputs = transforms(method)
     side, lanes, channels, depth = len(to_points), f.lanes, f["channels"], f["depth"]
     points, wide, first = side**rank, f["panels"] * tile.width, number * f["each"]
     count, sums = (f["count"] - first).min(f["each"]), inputs.at(f["plane"] * points)
@@ -151,7 +84,7 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
                 )
             with f.loop(0, channels, lanes) as channel:
                 place = inputs.at(passed.get() * depth + piece * channels + channel)
-                _transform(
+                transform(
                     f,
                     to_points,
                     rank,
@@ -180,7 +113,7 @@ def _winograd(f: KernelCode, tile: Tile, rank: int, method: _Method) -> None:
         is_safe = own >= 0
         with f.when(is_safe), f.loop(0, f["columns"], lanes) as column:
             source = sums.at(own * wide + column)
-            _transform(
+            transform(
                 f,
                 to_outputs,
                 rank,
@@ -243,7 +176,7 @@ def _hand_over(
             f.run("epilogue", row, run, 0, f["columns"], out.at(at * wide * outputs), wide)
 
 
-def _method(direct: Product, w: Array) -> _Method | None:
+def _method(direct: Product, w: Array) -> Method | None:
     """The best one, if any beats the direct way."""
     assert direct.taps is not None
     filters, channels, *kernel = w.shape
@@ -260,10 +193,10 @@ def _method(direct: Product, w: Array) -> _Method | None:
             return None
     if kernel == [3, 3] and direct.taps.dilations[1] == 1:
         # Large weights mostly come with small images, and are then slower to fetch than to use.
-        method = _Method(2 if 4 * 36 * filters * channels > _CACHED_WEIGHT_BYTES else 4, 3)
+        method = Method(2 if 4 * 36 * filters * channels > _CACHED_WEIGHT_BYTES else 4, 3)
         weights = (method.outputs + 2) ** 2
     elif len(kernel) == 1 and 3 <= kernel[0] <= _MAX_TAPS:
-        method = _Method(4, min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3)))
+        method = Method(4, min((3, 4), key=lambda size: blocks(kernel[0], size) * (size + 3)))
         weights = blocks(kernel[0], method.taps) * (method.taps + 3)
     else:
         return None
@@ -280,29 +213,11 @@ def _method(direct: Product, w: Array) -> _Method | None:
     return None if is_doubtful and size > _CACHED_WEIGHT_BYTES // 2 else method
 
 
-def _suits_direct(direct: Product, method: _Method) -> Truth:
+def _suits_direct(direct: Product, method: Method) -> Truth:
     """Whether there are too few tiles to pay for fetching the larger weights."""
     rank = len(direct.loops) - 1
     least: int = _MIN_TILES[rank] * method.outputs**rank
     return direct.rows < least
-
-
-def _transformed(w: Array, method: _Method, width: int) -> Array:
-    """[points, panels, pieces * channels, width], a panel at a time to spare memory."""
-    (filters, channels, *kernel), to_points = w.shape, _transforms(method)[1]
-    if len(kernel) == 2:
-        to_points, w = np.kron(to_points, to_points), w.reshape(filters, channels, 9)
-    taps = to_points.shape[1]
-    depth = blocks(w.shape[2], taps) * channels
-    result = aligned_empty((len(to_points), blocks(filters, width), depth, width), F32)
-    for index in range(result.shape[1]):
-        panel = w[index * width :][:width]
-        panel = np.pad(panel, [(0, width - len(panel)), (0, 0), (0, -w.shape[2] % taps)])
-        pieces = panel.reshape(width, channels, -1, taps).transpose(2, 1, 3, 0)
-        # Many small products, as a large one would wake the BLAS library's threads.
-        points = to_points @ pieces.astype(float, order="C").reshape(depth, taps, width)
-        result[:, index] = points.swapaxes(0, 1)
-    return result
 
 
 def launcher(
@@ -317,7 +232,7 @@ def launcher(
     rank, pieces, matrices = (
         len(kernel),
         blocks(kernel[0], method.taps),
-        _transformed(w, method, tile.width),
+        transformed_filters(w, method, tile.width),
     )
     right, panels = constant_pointer(matrices), blocks(filters, tile.width)
     points, bounds_pointer = len(matrices), constant_pointer(bounds)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 import llvmlite.binding as llvm
 
 from onnx_lower.dialects.errors import Error, quoted
@@ -24,6 +26,7 @@ _X86_FEATURES = {
     },
     "avx512vnni": (7, _ECX, 11),
     "avx512vbmi": (7, _ECX, 1),
+    "avxvnni": (7 | 1 << 32, _EAX, 4),
 }
 _V2, _V3, _V4, _VNNI, _VBMI = ([*_X86_FEATURES][:count] for count in (5, 11, 16, 17, 18))
 _RV64GC = ["m", "a", "f", "d", "c"]
@@ -39,7 +42,8 @@ PROCESSORS: dict[str, dict[str, list[str]]] = {
         "x86-64": [],
         "x86-64-v2": _V2,
         "x86-64-v4": _V4,
-        **dict.fromkeys(["haswell", "skylake", "alderlake", "znver1", "znver2", "znver3"], _V3),
+        **dict.fromkeys(["haswell", "skylake", "znver1", "znver2", "znver3"], _V3),
+        "alderlake": [*_V3, "avxvnni"],
         "skylake-avx512": _V4,
         "cascadelake": _VNNI,
         **dict.fromkeys(["icelake-server", "sapphirerapids", "znver4", "znver5"], _VBMI),
@@ -69,7 +73,7 @@ def library_target(triple: str | None, cpu: str | None) -> Target:
         raise Error(f"the target must be one of {names}, not {quoted(triple or host.triple)}")
     known, is_host = PROCESSORS[family], family == family_of(host.triple)
     if is_host and (cpu in ("host", "native") or not (cpu or triple)):
-        features = [name for name in max(known.values(), key=len) if host.has(name)]
+        features = [name for name in dict.fromkeys(chain(*known.values())) if host.has(name)]
         features, name = (
             features if host.is_x86 or host.is_arm else next(iter(known.values())),
             host.cpu,
@@ -78,6 +82,8 @@ def library_target(triple: str | None, cpu: str | None) -> Target:
         features = known[name]
     else:
         raise Error(f"for {family}, the cpu must be one of {', '.join(known)}, not {quoted(name)}")
+    if "avx2" in features:  # a processor that lacks this prefetch ignores it
+        features = [*features, "prfchw"]
     tuning = "generic" if name.startswith(("x86-64", "rv64")) else name
     return Target(f"{family}-unknown-linux-gnu", _BASELINES[family], _flags(features), tuning)
 
@@ -106,18 +112,18 @@ def _machine_code(f: FunctionCode, name: str, signature: str, code: str) -> Valu
 
 
 def _x86_fits(f: FunctionCode) -> Value:
-    # push rbx; mov eax, edi; xor ecx, ecx; cpuid; store ebx, ecx and eax at rsi; pop rbx; ret
+    # push rbx; eax and ecx = the halves of rdi; cpuid; store ebx, ecx and eax at rsi; pop rbx; ret
     cpuid = _machine_code(
-        f, "cpuid", "void (i64, ptr)", "53 89f8 31c9 0fa2 891e 894e04 894608 5b c3"
+        f, "cpuid", "void (i64, ptr)", "53 89f8 4889f9 48c1e920 0fa2 891e 894e04 894608 5b c3"
     )
     xgetbv = _machine_code(f, "xgetbv", "i32 ()", "31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
-    leaves = {leaf: f.stack("i32", 3) for leaf in (0, 1, 7)}
+    leaves = {leaf: f.stack("i32", 3) for leaf in (0, 1, 7, 7 | 1 << 32)}
     for leaf, registers in leaves.items():
         f.call(cpuid, [leaf, registers])
 
     def reports(leaf: int, register: int, bit: int) -> Value:
         is_set = ((leaves[leaf].at(register, "i32").load("i32") >> bit) & 1).ne(0)
-        return is_set & (leaves[0].at(_EAX, "i32").load("i32") >= leaf)
+        return is_set & (leaves[0].at(_EAX, "i32").load("i32") >= leaf % 2**32)
 
     saved = Variable(f.constant(0, "i32"))  # the kinds of register that the system keeps
     with f.when(reports(1, _ECX, 27)):

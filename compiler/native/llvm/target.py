@@ -65,7 +65,7 @@ def current_target() -> Target:
     host, wanted = host_target(), os.environ.get("ONNX_LOWER_TARGET") or "host"
     choices = {"host": host, "plain": Target(host.triple, "generic", "")}
     if host.has("avx2") and host.has("fma") and host.has("f16c"):
-        choices["avx2"] = Target(host.triple, "x86-64", "+avx2,+fma,+f16c")
+        choices["avx2"] = Target(host.triple, "x86-64", "+avx2,+fma,+f16c,+prfchw")
     if wanted not in choices:
         raise Error(f"ONNX_LOWER_TARGET must be one of {', '.join(choices)} on this processor")
     return choices[wanted]

@@ -7,14 +7,17 @@ from enum import IntEnum
 from typing import Any
 
 from onnx_lower.dialects import dtypes
+from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Block, Graph, Node, values_in
 from onnx_lower.lowering.ir.tensor import Tensor
+from onnx_lower.native.ops import LEAVES, NARROW_MATMUL, RECUR, SUPPRESS
 
 _COMPARISONS = {aten.eq, aten.ne, aten.lt, aten.le}
-_RANKINGS = {aten.argmax, aten.argmin, aten.topk, aten.sign, aten.nonzero, aten.unique}
+_RANKINGS: set[AnyOp] = {aten.argmax, aten.argmin, aten.topk, aten.sign, aten.nonzero, aten.unique}
+_RANKINGS |= {LEAVES, SUPPRESS}
 _ROUNDINGS = {aten.floor, aten.ceil, aten.round, aten.fmod, aten.remainder}
-_PRODUCTS = {aten.convolution, aten.matmul, aten.attention}
+_PRODUCTS = {aten.convolution, aten.matmul, aten.attention, NARROW_MATMUL, RECUR}
 
 
 class Scrutiny(IntEnum):

@@ -5,25 +5,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
-from onnx_lower.dialects.sizes import Size, Symbol, same, term
-from onnx_lower.dialects.torch.record import replaced
 from onnx_lower.interpreter.precompute import release
-from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import Graph, Node, values_in, with_tensors
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.rules import JOINS, RULES, UPDATES, VIEWS, Site
+from onnx_lower.native.rules import RULES, Site
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Buffer, Command, Schedule, calls_in
 from onnx_lower.native.schedule.exactness import scrutiny
 from onnx_lower.native.schedule.lazy import Lazy
-
-# A size that is always 0. Kernels take an empty axis as one whose size is known only at run time.
-NOTHING = Symbol(0, object(), None)
+from onnx_lower.native.schedule.places import Places, reading
 
 _MAX_STEPS, _MAX_ACCESSES = 32, 8
 
@@ -40,43 +34,6 @@ def _roots(nodes: Sequence[Node], leaving: Collection[Tensor]) -> set[Tensor]:
         for position, operand in enumerate(values_in(node.args, sizes=False)):
             nests[operand].add(nest if RULES[node.op].inlines else (node, position))
     return roots
-
-
-def _reading(x: Tensor, buffer: Buffer) -> Lazy:
-    return Lazy.reading(buffer, x.dtype, [term(NOTHING) if same(n, 0) else n for n in x.shape])
-
-
-def _joins(nodes: Sequence[Node]) -> dict[Tensor, tuple[Node, Size]]:
-    """For each part of a concatenation, that node and where the part starts."""
-    found: dict[Tensor, tuple[Node, Size]] = {}
-    for node in nodes:
-        if (join := node.operands_of(aten.cat)) and 0 not in node.results[0].static_shape:
-            assert isinstance(join.tensors, tuple)
-            starts = accumulate((part.shape[join.dim] for part in join.tensors), initial=0)
-            found |= {part: (node, start) for part, start in zip(join.tensors, starts)}
-    return found
-
-
-def _place_in_join(
-    schedule: Schedule,
-    part: Tensor,
-    join: tuple[Node, Size] | None,
-    places: dict[Tensor, Lazy],
-    like: Lazy,
-) -> Lazy | None:
-    """A part that must go to memory anyway goes to its place, if it can keep its layout there."""
-    if join is None or len(like.groups) != part.rank:
-        return None
-    node, start = join
-    (whole,), axis = node.results, part.axis(node.args.dim)
-    if not all(map(same, replaced(part.shape, axis), replaced(whole.shape, axis))):
-        return None
-    own = storing.laid_out_like(storing.converted(like, part.dtype), whole.shape)
-    place = places.get(whole, own)
-    if not all(map(same, place.accesses[0].strides, own.accesses[0].strides)):
-        return None
-    places[whole] = place
-    return storing.narrow(schedule, place, axis, start, part.shape[axis])
 
 
 class Fuser:
@@ -96,13 +53,14 @@ class Fuser:
         """`buffers` has those of the run's inputs, and of the results that leave it."""
         schedule, roots = Schedule(self.target), _roots(nodes, buffers)
         inside = Counter(x for node in nodes for x in values_in(node.args, sizes=False))
-        lazies, joins = self._places(nodes, buffers), _joins(nodes)
+        places = Places(nodes, buffers, self.uses)
+        lazies = dict(places.known)
 
         def lazy(x: Tensor) -> Lazy:
             if x not in lazies:
                 value = None if 0 in x.static_shape else x.value
                 lazies[x] = (
-                    _reading(x, Buffer(0, x.dtype)) if value is None else storing.constant(value)
+                    reading(x, Buffer(0, x.dtype)) if value is None else storing.constant(value)
                 )
             return lazies[x]
 
@@ -110,8 +68,8 @@ class Fuser:
             (result,), schedule.origin = node.results, node.origin
             known = len(schedule.commands)
             if 0 not in result.static_shape:
-                in_join = partial(_place_in_join, schedule, result, joins.get(result), lazies)
-                place, looked_at = lazies.get(result), self.scrutiny[result]
+                in_join = partial(places.in_join, schedule, result)
+                place, looked_at = places.known.get(result), self.scrutiny[result]
                 site = Site(schedule, result.shape, result.dtype, place, looked_at, in_join)
                 y = RULES[node.op].build(with_tensors(node.args, lazy), site)
                 lazies[result] = self._kept(y, site, result in roots, self.uses[result] > 1)
@@ -125,26 +83,6 @@ class Fuser:
         if self.observe:
             self.observe(schedule)
         return schedule
-
-    def _places(
-        self, nodes: Sequence[Node], buffers: Mapping[Tensor, Buffer]
-    ) -> dict[Tensor, Lazy]:
-        """A join or an update that only leaves as a view is written to that view's place."""
-        places = {x: _reading(x, buffer) for x, buffer in buffers.items()}
-        makers = {node.results[0]: node.op for node in nodes}
-        for node in nodes:
-            x, (y,) = node.args[0], node.results
-            if y not in buffers or not isinstance(x, Tensor) or self.uses[x] > 1 or x in places:
-                continue
-            if node.op in VIEWS and makers.get(x) in (*JOINS, *UPDATES):
-                places[x] = _reading(x, buffers[y])
-            elif (
-                node.op is aten.permute
-                and makers.get(x) in JOINS
-                and node.args.dims[-1] == x.rank - 1
-            ):
-                places[x] = places[y].permute(list(map(node.args.dims.index, range(x.rank))))
-        return places
 
     def copying(self, source: Buffer, target: Buffer) -> Schedule:
         schedule = Schedule(self.target)
