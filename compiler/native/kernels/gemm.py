@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from onnx_lower.dialects.sizes import Size, ceil_div, product
 from onnx_lower.native.kernels.narrow import Coding, Panel
 from onnx_lower.native.kernels.rounded import multiply_records
-from onnx_lower.native.kernels.tiles import Tile, multiply_tile, upcoming_lines
-from onnx_lower.native.llvm.assembly import Value, Variable
+from onnx_lower.native.kernels.tiles import Prefetcher, Tile, multiply_tile
+from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number, chosen, larger, smaller
 from onnx_lower.native.runtime.state import LINE
@@ -73,7 +73,11 @@ def _tiling(
         _TASK_MULTIPLIES // work,
     )
     # Without enough tasks to go round, blocks shrink, but stay worth a hand-over.
-    wanted = chosen(threads > 1, blocks(4 * threads, larger(batches * strips, 1)), 1)
+    wanted = chosen(
+        threads > 1,
+        blocks(chosen(by_panels, 2, 4) * threads, larger(batches * strips, 1)),
+        1,
+    )
     count = larger(blocks(rows, tall), smaller(wanted, rows * work // _TASK_MULTIPLIES), 1)
     count = chosen(larger(by_panels, count <= 1), count, rounded_up(count, threads))
     tall = larger(rounded_up(blocks(rows, count), height), height)
@@ -88,6 +92,7 @@ def _tiling(
         "panels": panels,
         "abreast": abreast,
         "by_panels": by_panels,
+        "threads": chosen(by_panels, threads, 1),
         "outer": chosen(by_panels, strips, down),
         "inner": chosen(by_panels, down, strips),
     }
@@ -157,12 +162,22 @@ def _narrow_multiplier(panel: Panel, pointers: Value) -> Callable[[Value, Value,
 
     def of_floats(height: Value, turn: Value, out: Value) -> None:
         with f.when(expands):
-            sizes = 1, f["depth"], floats, out, tile.width, panel.upcoming(turn)
+            sizes = 1, f["depth"], floats, out, tile.width, *panel.upcoming(turn)
             multiply_tile(f, tile, height, pointers, *sizes)
         with f.when(~expands):
             panel.multiply_row(pointers.load("ptr"), out)
 
     return of_floats
+
+
+def _successor(f: KernelCode, tile: Tile, batch: Value, first: Value, count: Value) -> Value:
+    """The weights that this thread will likely need next. After its share, the next product's."""
+    threads, panels = f["threads"], f["panels"]
+    share = first * threads // panels
+    is_last = ((first + count) * threads // panels).ne(share)
+    own = (batch * panels + first + count) * f["taps"] * f["depth"] * tile.width
+    later = f.pointer("next_right").at((f["next_bytes"] * share // threads) & -LINE, "i8")
+    return (is_last & f["next_bytes"].ne(0)).select(later, f.pointer("right").at(own, tile.element))
 
 
 @task
@@ -178,6 +193,9 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding 
     out = f.stack(tile.element, tile.rows * _STRIP_COLUMNS)
     multiply_narrow = coding and _narrow_multiplier(Panel(f, tile, coding, first), pointers)
     start, end = block * f["tall"], ((block + 1) * f["tall"]).min(f["rows"])
+    successor = None if coding else _successor(f, tile, batch, first, count)
+    panel_bytes = taps * depth * (tile.width * BYTES[tile.element])
+    prefetcher = Prefetcher(panel_bytes, taps * depth, end - start, tile.rows)
     numbers, sizes = f.constant(range(tile.rows), "i64"), f.several("size", rank)[1:]
     corner = [Variable(at) for at in f.unravel(start + first_row, sizes)]
     with f.loop(start, end, tile.rows) as top:
@@ -190,12 +208,14 @@ def _product(f: KernelCode, tile: Tile, rank: int, spatial: int, coding: Coding 
         if multiply_narrow:
             multiply_narrow(height, turn, out)
         else:
+            assert successor is not None
             with f.loop(0, count) as index:
                 place = (batch * f["panels"] + first + index) * taps * depth * tile.width
                 panel = f.pointer("right").at(place, tile.element)
-                upcoming = upcoming_lines(tile, panel, taps * depth, turn, count)
+                following = successor.at(index * taps * depth * tile.width, tile.element)
+                upcoming = prefetcher.during(turn, following)
                 part = out.at(index * tile.width, tile.element)
-                multiply_tile(f, tile, height, pointers, taps, depth, panel, part, pitch, upcoming)
+                multiply_tile(f, tile, height, pointers, taps, depth, panel, part, pitch, *upcoming)
         f.run(
             "epilogue",
             first_row + top,
@@ -226,6 +246,9 @@ class Product(NamedTuple):
         sizes, strides = zip(*self.loops or [(1, 0)])
         kernel, tile = self.taps.kernel if self.taps else (), self.tile
         depth = ceil_div(self.depth, 4) if tile.left == "i8" else self.depth
+        right = self.right.get("right")
+        if right and right.buffer.constant is not None:
+            schedule.foretell(next_right=right, next_bytes=right.buffer.constant.nbytes)
         schedule.add(
             _product(schedule.target, tile, len(sizes), len(kernel), self.coding),
             _tiling,
@@ -242,6 +265,8 @@ class Product(NamedTuple):
             **numbered(size=sizes, stride=strides),
             **(self.taps.arguments if self.taps else {}),
             **self.right,
+            next_right=0,
+            next_bytes=0,
             left=self.left,
             rows=self.rows,
             columns=self.columns,

@@ -14,7 +14,7 @@ import numpy as np
 
 from onnx_lower.dialects.dtypes import BF16, F16, F32, I32, U8, U16, Array, DType
 from onnx_lower.native.kernels.packing import packed
-from onnx_lower.native.kernels.tiles import SHORT_SUM, Tile
+from onnx_lower.native.kernels.tiles import SHORT_SUM, Prefetcher, Tile
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.instructions import from_memory
 from onnx_lower.native.llvm.kernel import KernelCode
@@ -174,13 +174,12 @@ class Panel:
                 row.at(_PREFETCH_AHEAD + line, "i8").prefetch()
             yield k, [row.at(at, unit).load(unit, self.tile.lanes) for at in self.columns]
 
-    def upcoming(self, turn: Value) -> Value:
-        """The part of the next panel to prefetch during the `turn`th tile of this one."""
-        size = self.f["unit_rows"] * (self.tile.width * BYTES[self.coding.unit])
-        done = turn * self.f["depth"] * LINE
-        return self.f.pointer("units").at(
-            (self.index + 1) * size + (done < size).select(done, 0), "i8"
-        )
+    def upcoming(self, turn: Value) -> tuple[Value, Value]:
+        """What to prefetch of the next panel during the `turn`th tile of this one."""
+        f = self.f
+        size = f["unit_rows"] * (self.tile.width * BYTES[self.coding.unit])
+        prefetcher = Prefetcher(size, f["depth"], f["rows"].min(f["tall"]), self.tile.rows)
+        return prefetcher.during(turn, f.pointer("units").at((self.index + 1) * size, "i8"))
 
     def _visit(self, block: Value, use: Callable[[Value, int, Sequence[Value]], None]) -> None:
         """`use` gets each row's number, its place in a unit, and its weights without scales."""

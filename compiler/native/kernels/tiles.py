@@ -60,10 +60,10 @@ def tile_for(target: Target, columns: Size, terms: Size = 0, element: str = "flo
     return Tile(heights[vectors], vectors, lanes, element, (terms <= 4 * SHORT_SUM) is not True)
 
 
-@kernel("ptr", "i64", "i64", "ptr", "ptr", "i64", "ptr")
+@kernel("ptr", "i64", "i64", "ptr", "ptr", "i64", "ptr", "i64")
 def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
     """For each tap, `pointers` has the start of each row's `depth` elements."""
-    pointers, taps, depth, panel, out, out_stride, upcoming = f.parameters[2:]
+    pointers, taps, depth, panel, out, out_stride, upcoming, pace = f.parameters[2:]
     element, lanes = tile.element, tile.lanes
     zero = f.constant(0, element, lanes)
     sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
@@ -77,10 +77,10 @@ def _tile_product(f: KernelCode, tile: Tile, height: int) -> None:
         rows = [pointers.at(tap * tile.rows + row, "ptr").load("ptr") for row in range(height)]
         weights, ahead = (
             panel.at(tap * depth * tile.width, element),
-            upcoming.at(tap * depth * LINE, "i8"),
+            upcoming.at(tap * depth * pace, "i8"),
         )
         with f.loop(start, end) as k:
-            ahead.at(k * LINE, "i8").prefetch()
+            ahead.at(k * pace, "i8").prefetch()
             right = (
                 weights.at(k * tile.width + at * lanes, element).load(element, lanes)
                 for at in range(tile.vectors)
@@ -138,13 +138,14 @@ def multiply_rows(
 ) -> None:
     """Multiplies rows by `count` panels into `out`, whose rows are as wide as all the panels."""
     pointers, stride = f.stack("ptr", tile.rows), count * tile.width
+    prefetcher = Prefetcher(depth * (4 * tile.width), depth, rows, tile.rows)
     with f.loop(0, count) as index:
         panel = panels.at(index * depth * tile.width)
         with f.loop(0, rows, tile.rows) as top:
             with f.loop(0, tile.rows) as row:
                 pointers.at(row, "ptr").store(row_start((top + row).min(rows - 1)))
             corner = out.at(top * stride + index * tile.width)
-            upcoming = upcoming_lines(tile, panel, depth, top // tile.rows)
+            upcoming = prefetcher.during(top // tile.rows, panel.at(depth * tile.width))
             multiply_tile(
                 f,
                 tile,
@@ -155,15 +156,20 @@ def multiply_rows(
                 panel,
                 corner,
                 stride,
-                upcoming,
+                *upcoming,
             )
 
 
-def upcoming_lines(
-    tile: Tile, panel: Value, depth: Value, turn: Value, ahead: Value | int = 1
-) -> Value:
-    """The part of a later panel to prefetch during the `turn`th tile of this one."""
-    width = tile.width * BYTES[tile.element]
-    return panel.at(
-        (turn < blocks(width, LINE)).select(depth * ahead * width + turn * depth * LINE, 0), "i8"
-    )
+class Prefetcher:
+    """Fetches the following panel evenly over the tiles of this one: a burst would stall them."""
+
+    def __init__(self, size: Value, terms: Value, rows: Value, height: int) -> None:
+        """`size` is the panel's, in bytes."""
+        steps = (terms * ((rows + height - 1) // height)).max(1)
+        self._size, self._terms, self._pace = size, terms, ((size + steps - 1) // steps).min(LINE)
+
+    def during(self, turn: Value, following: Value) -> tuple[Value, Value]:
+        """Where that tile starts to prefetch, and how many bytes it moves on with each term."""
+        done = turn * self._terms * self._pace
+        has_more = done < self._size
+        return following.at(has_more.select(done, 0), "i8"), has_more.select(self._pace, 0)

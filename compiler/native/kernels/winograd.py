@@ -158,7 +158,7 @@ def _convolve_directly(
         with f.loop(0, f["panels"]) as index:
             panel = f.pointer("direct").at(index * taps * channels * tile.width)
             height, place = (count - top).min(tile.rows), out.at(top * wide + index * tile.width)
-            multiply_tile(f, tile, height, pointers, taps, channels, panel, place, wide, panel)
+            multiply_tile(f, tile, height, pointers, taps, channels, panel, place, wide, panel, 0)
 
 
 def _hand_over(

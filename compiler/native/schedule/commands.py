@@ -16,6 +16,7 @@ from onnx_lower.native.runtime.code import Number
 
 _Made = TypeVar("_Made")
 
+_FORESIGHT = 12  # commands
 TASK_ELEMENTS = 1 << 13  # about the least work that is worth handing to another thread
 
 # `tasks`, and the kernel's arguments that go with them. Perhaps `scratch`, bytes for each thread,
@@ -48,7 +49,7 @@ class Call(NamedTuple):
     """Arguments are sizes, floats, pointers, subjects or calls, under the kernel's names."""
 
     kernel: Kernel
-    arguments: Mapping[str, Any]
+    arguments: dict[str, Any]
 
 
 def calls_in(call: Call) -> Iterator[Call]:
@@ -93,6 +94,13 @@ class Schedule:
             made[key] = make(*args)
         found: _Made = made[key]
         return found
+
+    def foretell(self, **hints: Any) -> None:
+        """Gives these arguments to the last command, if a recent one takes them."""
+        for command in reversed(self.commands[-_FORESIGHT:]):
+            if hints.keys() <= command.call.arguments.keys():
+                command.call.arguments.update(hints)
+                return
 
     def add(
         self,
