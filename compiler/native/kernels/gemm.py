@@ -12,7 +12,7 @@ from onnx_lower.native.kernels.rounded import multiply_records
 from onnx_lower.native.kernels.tiles import Prefetcher, Tile, multiply_tile
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.code import Number, chosen, larger, smaller
+from onnx_lower.native.runtime.code import Number, chosen, equal, larger, smaller
 from onnx_lower.native.runtime.state import LINE
 from onnx_lower.native.schedule.commands import (
     Call,
@@ -25,7 +25,7 @@ from onnx_lower.native.schedule.commands import (
 )
 
 _BLOCK_ROWS = 132
-_STRIP_COLUMNS, _STRIP_WEIGHTS = 512, 1 << 16
+_STRIP_COLUMNS, _STRIP_WEIGHTS = 512, 1 << 14
 _TASK_MULTIPLIES = 1 << 18
 _FETCH_ROWS = 7  # fetching the weights takes about as long as multiplying this many rows
 
@@ -79,7 +79,8 @@ def _tiling(
         1,
     )
     count = larger(blocks(rows, tall), smaller(wanted, rows * work // _TASK_MULTIPLIES), 1)
-    count = chosen(larger(by_panels, count <= 1), count, rounded_up(count, threads))
+    is_even = larger(equal(rounded_up(strips, threads), strips), strips > 8 * threads)
+    count = chosen(chosen(by_panels, is_even, count <= 1), count, rounded_up(count, threads))
     tall = larger(rounded_up(blocks(rows, count), height), height)
     down = blocks(rows, tall)
     pointers = rounded_up(8 * taps * height, LINE)
