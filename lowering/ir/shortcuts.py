@@ -24,6 +24,16 @@ class BlockWeights(NamedTuple):
     bits: int
 
 
+class Recurrence(NamedTuple):
+    """One direction of a recurrent layer, once its input has been multiplied."""
+
+    projected: Tensor  # [steps, batch, gates * hidden]
+    matrix: Tensor  # [hidden, gates * hidden]
+    bias: Tensor
+    states: Sequence[Tensor]
+    lengths: Tensor | None
+
+
 class Slots(NamedTuple):
     """A forest. A row goes from slot `s` to `first_child[s] + (row[column[s]] <= threshold[s])`.
 
@@ -52,16 +62,8 @@ class Shortcuts:
         """
         return None
 
-    def recurred(
-        self,
-        cell: Cell,
-        projected: Tensor,
-        matrix: Tensor,
-        bias: Tensor,
-        states: Sequence[Tensor],
-        lengths: Tensor | None,
-    ) -> list[Tensor] | None:
-        """One direction's outputs, which are 0 beyond a row's length, and then its last states."""
+    def recurred(self, cell: Cell, layer: Recurrence) -> list[Tensor] | None:
+        """The outputs, which are 0 beyond a row's length, and then the last states."""
         return None
 
     def leaves(self, rows: Tensor, forest: Slots) -> Tensor | None:

@@ -12,7 +12,7 @@ from onnx_lower.lowering.ir.constants import constant_value
 from onnx_lower.lowering.ir.context import op, require
 from onnx_lower.lowering.ir.control import if_else
 from onnx_lower.lowering.ir.functions import arange, cat, positions, stack, where
-from onnx_lower.lowering.ir.shortcuts import BlockWeights, Cell, Shortcuts, Slots
+from onnx_lower.lowering.ir.shortcuts import BlockWeights, Cell, Recurrence, Shortcuts, Slots
 from onnx_lower.lowering.ir.tensor import Tensor, constant
 from onnx_lower.lowering.passes.decompositions.ordering import ordering_keys
 from onnx_lower.lowering.passes.decompositions.scans import count_up_to
@@ -57,15 +57,8 @@ class NativeShortcuts(Shortcuts):
         )
         return present, seen
 
-    def recurred(
-        self,
-        cell: Cell,
-        projected: Tensor,
-        matrix: Tensor,
-        bias: Tensor,
-        states: Sequence[Tensor],
-        lengths: Tensor | None,
-    ) -> list[Tensor] | None:
+    def recurred(self, cell: Cell, layer: Recurrence) -> list[Tensor] | None:
+        projected, matrix, bias, states, lengths = layer
         count, steps, hidden = matrix.numel, projected.shape[0], matrix.shape[0]
         if projected.dtype != F32 or not isinstance(count, int) or not 0 < count <= _CACHED_WEIGHTS:
             return None

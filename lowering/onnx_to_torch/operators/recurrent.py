@@ -23,7 +23,7 @@ from onnx_lower.lowering import (
     zeros,
 )
 from onnx_lower.lowering.ir.context import shortcuts
-from onnx_lower.lowering.ir.shortcuts import Cell
+from onnx_lower.lowering.ir.shortcuts import Cell, Recurrence
 from onnx_lower.lowering.onnx_to_torch.operators._named_activations import (
     Activation,
     activation_named,
@@ -132,8 +132,8 @@ def _recur(
         projected = w.product(x, index) + input_bias
         projected = _reversed(projected, lengths) if backwards else projected
         own_states = [state.at(0, index) for state in states]
-        operands = projected, matrix, recurrence_bias, own_states, lengths
-        whole = shortcuts().recurred(standard, *operands) if standard else None
+        layer = Recurrence(projected, matrix, recurrence_bias, own_states, lengths)
+        whole = shortcuts().recurred(standard, layer) if standard else None
         y, *finals = whole or _run(partial(cell, setup), projected, own_states, lengths)
         if lengths is not None:  # as in onnxruntime, an empty sequence ends in zeros
             finals = [where(lengths > 0, final, 0) for final in finals]
