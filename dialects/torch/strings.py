@@ -6,6 +6,7 @@ import io
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,10 @@ def _pieces_type(x: TensorInfo, delimiter: str, limit: int) -> tuple[TensorInfo,
 
 
 def _padded(rows: Sequence[Sequence[str]], shape: Sequence[int], filler: str) -> Array:
-    pieces = np.full((len(rows), max(map(len, rows), default=0)), filler, STRING)
-    for index, row in enumerate(rows):
-        pieces[index, : len(row)] = row
+    lengths = np.fromiter(map(len, rows), I64, len(rows))
+    pieces = np.full((len(rows), lengths.max(initial=0)), filler, STRING)
+    is_used = np.arange(pieces.shape[1]) < lengths[:, None]
+    pieces[is_used] = np.fromiter(chain.from_iterable(rows), STRING, lengths.sum())
     return pieces.reshape(*shape, pieces.shape[1])
 
 

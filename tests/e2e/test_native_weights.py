@@ -56,8 +56,8 @@ def test_block_weights_are_exact_unless_the_model_allows_less(bits, depth, block
         x[-1, :block] = 0
         assert_same(exact.run({"x": x}), [np.float32(x @ weights)])
         blocks = np.pad(x, [(0, 0), (0, -depth % block)]).reshape(rows, -1, block)
-        steps = np.abs(blocks).max(2, keepdims=True) / np.float32(127)
-        rounded = (np.rint(blocks / np.where(steps, steps, 1)) * steps).reshape(rows, -1)
+        peaks = np.abs(blocks).max(2, keepdims=True).clip(1e-30)
+        rounded = (np.rint(blocks * (127 / peaks)) * (peaks / 127)).reshape(rows, -1)
         (y,) = rounding.run({"x": x})
         # Only a processor that has a dot product of bytes gains from rounding.
         assert any(np.allclose(y, a[:, :depth] @ weights, 1e-4, 2e-5) for a in (rounded, x))

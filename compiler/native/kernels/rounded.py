@@ -47,9 +47,10 @@ def _round_blocks(f: KernelCode, bits: int) -> None:
         peak, total = Variable(f.constant(0, "float", PIECE)), Variable(f.constant(0, "i32", PIECE))
         with f.loop(0, size, PIECE) as at:
             peak.set(maximum(peak.get(), piece(at).intrinsic("fabs")))
-        scale = peak.get().fold(maximum) / 127
+        largest = peak.get().fold(maximum)
+        scale, factor = largest / 127, 127 / largest
         with f.loop(0, size, PIECE) as at:
-            steps = (piece(at) / scale).intrinsic("rint")
+            steps = (piece(at) * factor).intrinsic("rint")
             whole = steps.eq(steps).select(steps, 0).max(-127).min(127).cast("fptosi", "i32")
             total.set(total.get() + whole)
             record.at(at, "i8").store(whole.cast("trunc", "i8").shuffle(order))

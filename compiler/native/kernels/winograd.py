@@ -32,8 +32,9 @@ from onnx_lower.native.schedule.exactness import Scrutiny
 
 _MAX_TILES = 48  # in one task; a multiple of every tile's height
 _MAX_OUTPUTS, _MAX_TAPS = 4, 128
-_MIN_TILES = {1: 26, 2: 12}  # by the number of axes
-_MIN_SPARED = {1: 1 << 15, 2: 1 << 14}  # products in a tile, which must outweigh its transforms
+# By the number of axes, and for each lane of a vector: wider ones make the direct way cheaper.
+_MIN_TILES = {1: 1.625, 2: 0.75}
+_MIN_SPARED = {1: 1 << 11, 2: 1 << 10}  # products in a tile, which must outweigh its transforms
 _SCRATCH_BYTES = 1 << 19
 _CACHED_WEIGHT_BYTES, _MAX_WEIGHT_BYTES = 4 << 20, 10 << 20
 
@@ -204,7 +205,7 @@ def _method(direct: Product, w: Array) -> Method | None:
     spared = (method.outputs ** len(kernel) * math.prod(kernel) - weights) * filters * channels
     if (
         size > _MAX_WEIGHT_BYTES
-        or spared < _MIN_SPARED[len(kernel)]
+        or spared < _MIN_SPARED[len(kernel)] * direct.tile.lanes
         or _suits_direct(direct, method) is True
     ):
         return None
@@ -216,7 +217,7 @@ def _method(direct: Product, w: Array) -> Method | None:
 def _suits_direct(direct: Product, method: Method) -> Truth:
     """Whether there are too few tiles to pay for fetching the larger weights."""
     rank = len(direct.loops) - 1
-    least: int = _MIN_TILES[rank] * method.outputs**rank
+    least = int(_MIN_TILES[rank] * direct.tile.lanes * method.outputs**rank)
     return direct.rows < least
 
 
