@@ -110,7 +110,7 @@ def _recur(f: KernelCode, plan: _Plan) -> None:
             "state": state(row),
             "y": y(step, row),
         }
-        for column, mask in f.fewest_vectors(hidden, f.lanes, plan.is_whole):
+        for column, mask in f.vectors(hidden, f.lanes, plan.is_whole):
             use(_Vector(f, column, mask, **starts))
 
     def reset(v: _Vector) -> None:

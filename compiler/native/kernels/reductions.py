@@ -166,7 +166,7 @@ def _reduce_across(f: KernelCode, plan: _Plan) -> None:
     with f.loop(0, count) as index, f.loop(0, rows, batch) as top:
         height = (rows - top).min(batch)
         piece, pitch = _piece(f, plan, (first + index) * rows + top, height, left, width, f["wide"])
-        for column, mask in f.fewest_vectors(width, lanes, is_whole=not plan.is_in_memory):
+        for column, mask in f.vectors(width, lanes, is_whole=not plan.is_in_memory):
             total = Variable(identity.splat(lanes))
             slot = results.at(index * f["wide"] + column, wide)
             with f.loop(0, height) as row:

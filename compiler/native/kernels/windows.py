@@ -147,7 +147,7 @@ def _channelwise(f: KernelCode, stencil: _Stencil, last: int, is_whole: bool) ->
                 pointers.at(at * reads.lanes, "ptr").store(
                     inside.select(starts, f.pointer("outside"))
                 )
-            for channel, mask in f.fewest_vectors(f["channels"], f.lanes, is_whole):
+            for channel, mask in f.vectors(f["channels"], f.lanes, is_whole):
                 for step, total in enumerate(
                     _results(f, stencil, pointers, lines, count, channel, mask)
                 ):

@@ -360,13 +360,19 @@ class Code:
         counter.set(following := index + step)
         self.line(f"br {following < end}, label %{inside}, label %{after}\n{after}:")
 
-    def vectors(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
-        """Runs its loop's body twice: to write the whole vectors, then the masked remainder."""
-        whole = count & -lanes
+    def vectors(
+        self, count: Value, lanes: int, is_whole: bool = False
+    ) -> Iterator[tuple[Value, Value | None]]:
+        """Runs its loop's body twice: to write the whole vectors, then the masked remainder.
+
+        With `is_whole` there is no remainder, as a last whole vector does no harm.
+        """
+        whole = count if is_whole else count & -lanes
         with self.loop(0, whole, lanes) as index:
             yield index, None
-        with self.when(whole < count):
-            yield whole, self.first_lanes(count - whole, lanes)
+        if not is_whole:
+            with self.when(whole < count):
+                yield whole, self.first_lanes(count - whole, lanes)
 
     def unravel(self, index: Value, sizes: Sequence[Value]) -> list[Value]:
         """Row-major coordinates. The first axis has no entry in `sizes`."""

@@ -217,7 +217,6 @@ _LIBRARY_FUNCTIONS = (
 _FLOAT64: dict[Opcode, Callable[..., Value]] = {
     getattr(aten, name): partial(_from_library, name) for name in _LIBRARY_FUNCTIONS.split()
 }
-COSTLY = {*_FLOAT32, *_FLOAT64, Own.TAKE}
 
 
 def instruction(op: Opcode, dtype: DType) -> Callable[..., Value] | None:

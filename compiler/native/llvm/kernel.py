@@ -64,21 +64,6 @@ class KernelCode(FunctionCode):
     def pointer(self, name: str) -> Value:
         return self._argument(name, "ptr")
 
-    def fewest_vectors(
-        self, count: Value, lanes: int, is_whole: bool = False
-    ) -> Iterator[tuple[Value, Value | None]]:
-        """`vectors`, for a long body: it is written only once where masks are cheap or needless."""
-        if is_whole:
-            with self.loop(0, count, lanes) as index:
-                yield index, None
-        elif self.target.vector_bytes == 64:
-            whole = count & -lanes
-            rest = self.first_lanes(count - whole, lanes).bits(f"i{lanes}", 0)
-            with self.loop(0, count, lanes) as index:
-                yield index, (index < whole).select(-1, rest).bits("i1", lanes)
-        else:
-            yield from self.vectors(count, lanes)
-
     def run(self, name: str, *args: Operand) -> None:
         """Calls the kernel that the argument `name` holds, with a table of its own."""
         table = self.table.at(self[name], "i64")

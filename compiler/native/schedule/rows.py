@@ -22,7 +22,6 @@ from onnx_lower.native.schedule.commands import Call, Pointer, Schedule, Subject
 from onnx_lower.native.schedule.lazy import Lazy, Step
 
 MAX_SHUFFLED = 8  # a stride, or an innermost loop, up to this is handled by shuffles
-_LONG_BODY = 10  # steps
 # How an access moves along the columns, where that is not a small constant.
 _ZERO_OR_ONE, _ANY = -1, -2
 _MEMORY, _TILE, _INDEX = range(3)
@@ -176,9 +175,7 @@ def _row_function(
     first_row, rows, first_column, columns, tile, tile_stride = f.parameters[2:]
     *computed, store = steps
     body = _Body(f, steps, reaches, width)
-    lanes, is_long = body.lanes, sum(body.uniform) + _LONG_BODY < len(steps)
-    is_long |= any(step.op in instructions.COSTLY for step in steps)
-    vectors = f.fewest_vectors if is_long and woven == 1 else f.vectors
+    lanes = body.lanes
     # The rows that follow come next. Another core's cache may hold them, which takes long to claim.
     is_epilogue = reaches[-1].place == _MEMORY and any(reach.place == _TILE for reach in reaches)
     sizes, done = f.several("size", rank)[1:], Variable(f.size(0))
@@ -222,7 +219,7 @@ def _row_function(
             for starts, values in zip(lines, fixed):
                 for number in (n for n in range(len(computed)) if body.uniform[n]):
                     values[number] = body.step(number, values, starts, None, None)
-            for column, mask in [(f.size(0), None)] if width else vectors(columns, lanes):
+            for column, mask in [(f.size(0), None)] if width else f.vectors(columns, lanes):
                 count, results = None if mask is None else columns - column, []
                 for line, known in zip(lines, fixed):
                     starts = [
