@@ -16,10 +16,16 @@ if TYPE_CHECKING:
     from onnx_lower.dialects.types import TorchType
 
 
+def is_text(objects: Array) -> bool:
+    return set(map(type, objects.ravel().tolist())) <= {str}
+
+
 def _as_array(value: object, dtype: DType) -> Array:
     """Python numbers and lists take the input's type; arrays must have it."""
     try:
         array = np.asarray(value)
+        if dtype == STRING == array.dtype and is_text(array):
+            return array
         if dtype == STRING and (array.dtype.kind in "OSUT" or not array.size):
             return np.array([decoded(text) for text in array.flat], STRING).reshape(array.shape)
         loses_fractions = array.dtype.kind == "f" and array.size and kind(dtype) not in "fc"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import groupby
 from typing import Any, TypeAlias
 
 from onnx_lower.dialects.types import BOOLEAN, INT
+from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.graph import IF, LOOP, Block, Graph, Node, values_in
 from onnx_lower.lowering.ir.own_sizes import detach_own_sizes
 from onnx_lower.lowering.ir.tensor import Tensor
@@ -66,11 +67,19 @@ def _is_worth_a_call(nodes: Sequence[Node]) -> bool:
     return any(node.blocks or (node.op in RULES and node.op not in VIEWS) for node in nodes)
 
 
+def _looks_up(node: Node, given: Set[Any]) -> bool:
+    lookup = node.operands_of(aten.lookup)
+    return bool(lookup and lookup.input in given and lookup.other.value is not None)
+
+
 def partition(graph: Graph, compiled: Compile) -> None:
     """Replaces each run of nodes that can be compiled by one node, for the interpreter's plan."""
     interpreted = uncompilable_nodes(graph)
 
     def visit(block: Block) -> None:
+        # Looking an input up cannot fail, so it goes first and does not divide a run.
+        given = set(block.args)
+        block.nodes.sort(key=lambda node: not _looks_up(node, given))
         runs = [list(run) for _, run in groupby(block.nodes, interpreted.__contains__)]
         needed = set(values_in(block.results))
         for at, run in reversed(list(enumerate(runs))):

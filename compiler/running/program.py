@@ -11,9 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from onnx_lower.data.arrays import keyed_rows
-from onnx_lower.data.feeds import checked_feeds
+from onnx_lower.data.feeds import checked_feeds, is_text
 from onnx_lower.data.index_limits import index_limits
 from onnx_lower.dialects.builtin_tensors import literal_of
+from onnx_lower.dialects.dtypes import STRING
 from onnx_lower.dialects.errors import Error, LoweringError, RunError, quoted
 from onnx_lower.dialects.onnx.inputs import defaulted_inputs, with_inputs
 from onnx_lower.dialects.onnx.ops import OPSETS
@@ -81,6 +82,12 @@ class _Variant:
     def __init__(self, graph: Graph, compute: Callable[[list[Any]], list[Any]]) -> None:
         self.compute, self.inputs = compute, graph.inputs
         self.names = [declared.name for declared in graph.inputs]
+        # An array of objects can hold anything, so these are looked at in every call.
+        self.texts = [
+            x.name
+            for x in graph.inputs
+            if isinstance(x.type, TensorType) and x.type.dtype == STRING
+        ]
         self.keys = {at: output.keys for at, output in enumerate(graph.outputs) if output.keys}
         self.ties: Sequence[tuple[Axis, Axis]] = tied_axes(graph)
 
@@ -146,7 +153,9 @@ class Program:
             variant = self._checked_calls.get(call)
         except (AttributeError, TypeError):  # not all are arrays
             call, variant = (), None
-        return variant.run(inputs) if variant else self._check_and_run(inputs, call)
+        if variant and (not variant.texts or all(is_text(inputs[name]) for name in variant.texts)):
+            return variant.run(inputs)
+        return self._check_and_run(inputs, call)
 
     def _check_and_run(self, inputs: Mapping[str, Any], call: tuple[Any, ...]) -> list[Any]:
         values = checked_feeds(inputs, self.inputs, self.defaulted_inputs, self._dropped)

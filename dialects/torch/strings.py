@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from functools import lru_cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,14 @@ from onnx_lower.dialects.torch.record import (
     torch_op,
 )
 
+# scikit-learn's tokens. Python's own engine finds the same ones, in a tenth of the time.
+_RUN_OF_ASCII = re.compile(r"\[(\w-\w|\w)+\]\+", re.ASCII)
+
 
 def _each(function: Callable[[Any], Any], x: Array, dtype: DType) -> Array:
-    return np.fromiter(map(function, x.flat), dtype, x.size).reshape(x.shape)
+    return np.fromiter(
+        map(function, x.ravel().tolist() if x.dtype == STRING else x.flat), dtype, x.size
+    ).reshape(x.shape)
 
 
 def _from_strings(x: TensorInfo, dtype: DType) -> TensorInfo:
@@ -52,11 +59,13 @@ def _pieces_type(x: TensorInfo, delimiter: str, limit: int) -> tuple[TensorInfo,
 
 
 def _padded(rows: Sequence[Sequence[str]], shape: Sequence[int], filler: str) -> Array:
-    lengths = np.fromiter(map(len, rows), I64, len(rows))
-    pieces = np.full((len(rows), lengths.max(initial=0)), filler, STRING)
-    is_used = np.arange(pieces.shape[1]) < lengths[:, None]
-    pieces[is_used] = np.fromiter(chain.from_iterable(rows), STRING, lengths.sum())
-    return pieces.reshape(*shape, pieces.shape[1])
+    width = max(map(len, rows), default=0)
+    filling = [filler] * width
+    flat: list[str] = []
+    for row in rows:
+        flat += row
+        flat += filling[len(row) :]
+    return np.fromiter(flat, STRING, len(flat)).reshape(*shape, width)
 
 
 @torch_op("onnx_lower.string_split", operands.StringSplit, _pieces_type)
@@ -133,6 +142,16 @@ def regex_match(x: Array, pattern: str) -> Array:
     return _each(_Pattern(pattern).matches, x, BOOL)
 
 
+@lru_cache(maxsize=64)
+def _cutter(expression: str, separates: bool, shortest: int) -> Callable[[str], list[str]]:
+    pattern = _Pattern(expression, longest=True)
+    if separates:
+        return partial(pattern.between_matches, shortest=shortest)
+    if _RUN_OF_ASCII.fullmatch(expression) and shortest < 1 << 16:
+        return re.compile(f"{expression[:-1]}{{{shortest},}}").findall
+    return lambda text: list(pattern.find_all(text, shortest))
+
+
 def _tokens_type(
     x: TensorInfo, expressions: TensorInfo, separates: bool, shortest: int, mark: bool, filler: str
 ) -> TensorInfo:
@@ -146,11 +165,11 @@ def tokenize(
     x: Array, expressions: Array, separates: bool, shortest: int, mark: bool, filler: str
 ) -> Array:
     """Each expression in turn cuts up the tokens so far. With none, each character is a token."""
-    rows = [[text] if len(expressions) else list(text) for text in x.flat]
-    for expression in expressions:
-        pattern = _Pattern(expression, longest=True)
-        cut = pattern.between_matches if separates else pattern.find_all
-        rows = [[token for text in row for token in cut(text, shortest)] for row in rows]
+    texts = x.ravel().tolist()
+    cutters = [_cutter(expression, separates, shortest) for expression in expressions.tolist()]
+    rows = list(map(cutters[0] if cutters else list, texts))
+    for cut in cutters[1:]:
+        rows = [[token for text in row for token in cut(text)] for row in rows]
     if mark and any(rows):
         rows = [["\x02", *row, "\x03"] for row in rows]
     return _padded(rows, x.shape, filler)
@@ -208,14 +227,14 @@ def lookup(x: Array, keys: Array) -> Array:
     Numbers occur only in the text of earlier releases.
     """
     if x.dtype == STRING:
-        positions = _index_of(keys)
-        return _each(lambda text: positions.get(text, len(keys)), x, I64)
+        found = map(_index_of(keys).get, x.ravel().tolist(), repeat(len(keys)))
+        return np.fromiter(found, I64, x.size).reshape(x.shape)
     if not len(keys):
         return np.zeros(x.shape, I64)
     order = np.argsort(keys, kind="stable")
     nearest = order[np.searchsorted(keys[order], x, "right") - 1]
-    found = keys[nearest]
-    return np.where((found == x) | ((found != found) & (x != x)), nearest, len(keys))
+    key = keys[nearest]
+    return np.where((key == x) | ((key != key) & (x != x)), nearest, len(keys))
 
 
 def _image_type(data: TensorInfo, grey: bool) -> TensorInfo:

@@ -45,6 +45,8 @@ def vectorizer(inputs, **attributes):
         {"separators": [""], "mark": 1},
         {"tokenexp": "."},
         {"tokenexp": r"\pL+", "mincharnum": 2},
+        {"tokenexp": "[a-zA-Z0-9_]+"},
+        {"tokenexp": "[a-zA-Z0-9_]+", "mincharnum": 2, "mark": 1},
         {"tokenexp": "(a)|(ab)"},
         {"tokenexp": "[ab]*"},
         {"tokenexp": "^.|b a|ab", "mincharnum": 3},
@@ -76,6 +78,13 @@ def test_a_bad_pattern_is_one_quiet_error(pattern, capfd):
             onnx_lower.lower(proto)
         assert len(str(caught.value).splitlines()) == 2
     assert not capfd.readouterr().err
+
+
+def test_bytes_are_decoded_after_a_call_with_text():
+    program = onnx_lower.compile(node("RegexFullMatch", "string[N]", pattern="é"))
+    for word in "é", "é".encode():
+        (matches,) = program.run({"x": np.array([word, "e"], object)})
+        assert matches.tolist() == [True, False]
 
 
 def test_only_running_a_pattern_needs_re2(monkeypatch):

@@ -40,12 +40,9 @@ def string_normalizer(
 ) -> Tensor:
     require(x.rank == 1 or (x.rank == 2 and x.shape[0] == 1), "the input must be [C] or [1, C]")
     words, stops = x.flatten(), constant(stopwords, STRING)
-    compared = (
-        (words, stops)
-        if is_case_sensitive
-        else (op(aten.string_case, t, False) for t in (words, stops))
-    )
-    words = words.take(true_positions(op(aten.lookup, *compared).eq(len(stopwords))))
+    if stopwords:
+        pair = (t if is_case_sensitive else op(aten.string_case, t, False) for t in (words, stops))
+        words = words.take(true_positions(op(aten.lookup, *pair).eq(len(stopwords))))
     if case_change_action != "NONE":
         words = op(aten.string_case, words, case_change_action == "UPPER")
     words = cat([words, constant([""], STRING)], 0).slice(0, 0, maximum(words.numel, 1))
