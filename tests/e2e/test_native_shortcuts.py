@@ -116,3 +116,10 @@ def test_a_slice_spares_no_index_its_check():
     )
     with pytest.raises(onnx_lower.Error, match="index 9 is out of range for size 5"):
         program.run({"x": values(5), "i": np.array([0, 1, 2, 9])})
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("hidden", [32, 48, 80])
+def test_tied_weights_are_packed_for_each_kernel(operator, gates, hidden):
+    graph = f"(float[5,2,{hidden}] x) => (y) {{ y = {operator}<hidden_size={hidden}>(x, w, w) }}"
+    assert_native(model(graph, w=values(1, gates * hidden, hidden) / 8))

@@ -86,12 +86,12 @@ class Schedule:
     origin: Origin | None = None
     packed: WeakKeyDictionary[Buffer, dict[Any, Any]] = field(default_factory=WeakKeyDictionary)
 
-    def once(self, weights: Any, make: Callable[..., _Made], *args: Any) -> _Made:
+    def once(self, weights: Any, make: Callable[..., _Made], values: Array, *layout: Any) -> _Made:
         """Layers that share weights share their packed copy. The original is not kept alive."""
         buffer, *place = weights.accesses[0]
-        made, key = self.packed.setdefault(buffer, {}), (make, *place, weights.groups)
+        made, key = self.packed.setdefault(buffer, {}), (make, layout, *place, weights.groups)
         if key not in made:
-            made[key] = make(*args)
+            made[key] = make(values, *layout)
         found: _Made = made[key]
         return found
 
