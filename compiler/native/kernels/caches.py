@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from onnx_lower.dialects.torch.record import Shape
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.code import Number, larger
+from onnx_lower.native.runtime.code import Number
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks
+from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks, per_task
 from onnx_lower.native.schedule.lazy import Lazy
 
 
 def _tiling(threads: Number, planes: Number, slots: Number, entry: Number) -> Tiling:
-    each = larger(1, 2 * TASK_ELEMENTS // larger(entry, 1))
+    each = per_task(entry, 2 * TASK_ELEMENTS)
     return {"tasks": planes * blocks(slots, each), "each": each, "down": blocks(slots, each)}
 
 
@@ -19,7 +19,7 @@ def _tiling(threads: Number, planes: Number, slots: Number, entry: Number) -> Ti
 def _append(f: KernelCode) -> None:
     """A plane is one head of one row. `entry` is in bytes."""
     plane, block = f.unravel(f.parameters[2], [f["down"]])
-    start, end = block * f["each"], ((block + 1) * f["each"]).min(f["slots"])
+    start, end = f.share(block, "slots")
     kept = f.pointer("kept").at(plane // f["heads"], "i64").load("i64").max(0).min(f["past_slots"])
     target = f.pointer("y").at(plane * f["slots"] * f["entry"], "i8")
     for name, first, stop in ("past", f.size(0), kept), ("new", kept, kept + f["new_slots"]):
@@ -37,12 +37,11 @@ def append(schedule: Schedule, shape: Shape, y: Lazy, past: Lazy, new: Lazy, kep
     """`y` is dense, and [batch, heads, slots, size] like the others. `kept` is for each row."""
     batch, heads, slots, size = shape
     entry = size * y.dtype.itemsize
-    sources = {"past": past, "new": new, "kept": kept}
     schedule.add(
         _append(schedule.target),
         _tiling,
         (batch * heads, slots, entry),
-        **{name: storing.pointer(storing.dense(schedule, x)) for name, x in sources.items()},
+        **storing.dense_pointers(schedule, past=past, new=new, kept=kept),
         y=storing.pointer(y),
         heads=heads,
         slots=slots,

@@ -85,8 +85,7 @@ def take_columns(schedule: Schedule, x: Lazy, indices: Lazy, weights: Lazy | Non
     """`x` is float32. The others are [taps, columns], and the indices are in range."""
     (*outer, length), (taps, columns) = x.shape, indices.shape
     sizes = {"rows": product(outer), "columns": columns}
-    sources = {"x": x, "indices": indices} | ({"weights": weights} if weights else {})
-    pointers = {name: storing.pointer(storing.dense(schedule, y)) for name, y in sources.items()}
+    pointers = storing.dense_pointers(schedule, x=x, indices=indices, weights=weights)
 
     def launch(epilogue: Call) -> None:
         code, tiled = _take_columns(schedule.target, taps, weights is not None), (*sizes.values(),)

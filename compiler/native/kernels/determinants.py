@@ -6,14 +6,14 @@ from onnx_lower.dialects.sizes import product
 from onnx_lower.native.llvm.assembly import BYTES, Value, Variable
 from onnx_lower.native.llvm.instructions import memory_type
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.code import Number, larger
+from onnx_lower.native.runtime.code import Number
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks, rounded_up
+from onnx_lower.native.schedule.commands import Schedule, Tiling, blocks, per_task, rounded_up
 from onnx_lower.native.schedule.lazy import Lazy
 
 
 def _tiling(threads: Number, count: Number, size: Number) -> Tiling:
-    each, pitch = larger(1, TASK_ELEMENTS // larger(size * size * size, 1)), rounded_up(size, 16)
+    each, pitch = per_task(size * size * size), rounded_up(size, 16)
     return {"tasks": blocks(count, each), "scratch": 8 * size * pitch, "each": each, "pitch": pitch}
 
 
@@ -43,7 +43,7 @@ def _eliminate(f: KernelCode, a: Value, k: Value, element: str) -> Value:
 @task
 def _determinants(f: KernelCode, element: str) -> None:
     (number, a), size, lanes = f.parameters[2:], f["size"], f.target.vector_bytes // BYTES[element]
-    with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["count"])) as index:
+    with f.loop(*f.share(number, "count")) as index:
         with f.loop(0, size) as row, f.loop(0, size, lanes) as column:
             source = f.pointer("x").at((index * size + row) * size + column, element)
             vector = source.load(element, lanes, f.first_lanes(size - column, lanes))

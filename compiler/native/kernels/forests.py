@@ -155,7 +155,7 @@ def _descend(f: KernelCode, element: str) -> None:
     """`x` is [columns, rows], with room to read a block of rows beyond. `y` is [trees, rows]."""
     group, block = f.unravel(f.parameters[2], [f["down"]])
     tall = _VECTORS * f.target.vector_bytes // BYTES[element]
-    first, end = group * f["each"], ((group + 1) * f["each"]).min(f["trees"])
+    first, end = f.share(group, "trees")
     descent = _Descent(f, element, top := block * tall)
     with f.when(f["sweeps"].ne(0)), f.loop(first, end) as tree:
         descent.sweep(tree)

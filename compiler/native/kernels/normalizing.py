@@ -11,23 +11,16 @@ from onnx_lower.dialects.sizes import product
 from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.native.kernels.reductions import fold_row, prologue
+from onnx_lower.native.kernels.tiles import SHORT_SUM
 from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.llvm.vector_math import exp_below_zero, log1p
 from onnx_lower.native.runtime.code import Number, larger
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import (
-    TASK_ELEMENTS,
-    Call,
-    Schedule,
-    Tiling,
-    blocks,
-    rounded_up,
-)
+from onnx_lower.native.schedule.commands import Call, Schedule, Tiling, blocks, per_task, rounded_up
 from onnx_lower.native.schedule.lazy import Lazy
 
 _BATCH_ELEMENTS = 2048
-_SHORT_SUM = 4096  # terms that are added in float32
 
 
 def _peak(f: KernelCode, row: Value, count: Value) -> Value:
@@ -39,9 +32,9 @@ def _sum_of_terms(
 ) -> Value:
     """`term` takes a vector's place and its values, which go on with -inf."""
     total = Variable(f.constant(0, "double"))
-    with f.loop(0, count, _SHORT_SUM) as first:
+    with f.loop(0, count, SHORT_SUM) as first:
         part, sums = row.at(first), Variable(f.constant(0, "float", f.lanes))
-        for start, mask in f.vectors((count - first).min(_SHORT_SUM), f.lanes):
+        for start, mask in f.vectors((count - first).min(SHORT_SUM), f.lanes):
             place = part.at(start)
             sums.set(sums.get() + term(place, place.load("float", f.lanes, mask, -math.inf)))
         total.set(total.get() + sums.get().fold(operator.add).cast("fpext", "double"))
@@ -94,7 +87,7 @@ def _rescale(
 def _tiling(threads: Number, rows: Number, length: Number) -> Tiling:
     pitch = rounded_up(larger(length, 1), 16)
     batch = larger(1, _BATCH_ELEMENTS // pitch)
-    each = rounded_up(larger(1, TASK_ELEMENTS // pitch), batch)
+    each = rounded_up(per_task(pitch), batch)
     return {
         "tasks": blocks(rows, each) * (length > 0),
         "scratch": 4 * batch * pitch,
@@ -107,8 +100,8 @@ def _tiling(threads: Number, rows: Number, length: Number) -> Tiling:
 @task
 def _normalize(f: KernelCode, kind: AnyOp) -> None:
     number, scratch = f.parameters[2:]
-    length, pitch, end = f["length"], f["pitch"], ((number + 1) * f["each"]).min(f["rows"])
-    with f.loop(number * f["each"], end, f["batch"]) as top:
+    length, pitch, (first, end) = f["length"], f["pitch"], f.share(number, "rows")
+    with f.loop(first, end, f["batch"]) as top:
         height = (end - top).min(f["batch"])
         f.run("prologue", top, height, 0, length, scratch, pitch)
         with f.loop(0, height) as index:

@@ -153,9 +153,7 @@ def recurrence(
     hidden, width = map(storing.guess, matrix.shape)
     split = 2 * hidden if cell == "GRU" else width  # its third gate waits for the second
     tile, y = _tile(schedule.target, split), storing.fresh(F32, shape)
-    arguments: dict[str, Any] = {
-        name: storing.pointer(storing.dense(schedule, x)) for name, x in others.items() if x
-    }
+    arguments: dict[str, Any] = storing.dense_pointers(schedule, **others)
     for prefix, start, count in ("", 0, split), ("later_", split, width - split):
         arguments[f"{prefix}panels"] = blocks(count, tile.width)
         if count:

@@ -26,6 +26,7 @@ from onnx_lower.native.schedule.commands import (
     Schedule,
     Tiling,
     blocks,
+    per_task,
     rounded_up,
 )
 from onnx_lower.native.schedule.lazy import Lazy, combined
@@ -112,7 +113,7 @@ def _piece(
 
 
 def _along_tiling(threads: Number, results: Number, rows: Number, length: Number) -> Tiling:
-    each = smaller(larger(1, 2 * TASK_ELEMENTS // larger(rows * length, 1)), _RESULTS)
+    each = smaller(per_task(rows * length, 2 * TASK_ELEMENTS), _RESULTS)
     return {
         "tasks": blocks(results, each),
         "each": each,

@@ -15,9 +15,9 @@ from onnx_lower.native.llvm.assembly import Value, Variable
 from onnx_lower.native.llvm.byte_instructions import dot_bytes, unsigned_offset
 from onnx_lower.native.llvm.instructions import maximum
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.code import Number, larger
+from onnx_lower.native.runtime.code import Number
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks
+from onnx_lower.native.schedule.commands import Schedule, Tiling, blocks, per_task
 from onnx_lower.native.schedule.lazy import Lazy
 
 PIECE = 16  # elements that are rounded at a time; a block is a whole number of these
@@ -26,7 +26,7 @@ _SCALE, _SUM, _EXTRA_WORDS = range(3)
 
 
 def _tiling(threads: Number, rows: Number, depth: Number) -> Tiling:
-    each = larger(1, TASK_ELEMENTS // larger(depth, 1))
+    each = per_task(depth)
     return {"tasks": blocks(rows, each), "each": each}
 
 
@@ -35,8 +35,7 @@ def _round_blocks(f: KernelCode, bits: int) -> None:
     number, size, in_byte = f.parameters[2], f["block"], 8 // bits
     words = size // 4
     order = sorted(range(PIECE), key=lambda at: (at // (4 * in_byte), at % in_byte))
-    end = ((number + 1) * f["each"]).min(f["rows"])
-    with f.loop(number * f["each"], end) as row, f.loop(0, f["blocks"]) as block:
+    with f.loop(*f.share(number, "rows")) as row, f.loop(0, f["blocks"]) as block:
         start = f.pointer("x").at(row * f["depth"] + block * size)
         record = f.pointer("y").at((row * f["blocks"] + block) * (words + _EXTRA_WORDS))
 

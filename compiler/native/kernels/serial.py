@@ -15,14 +15,14 @@ from onnx_lower.native.llvm.instructions import from_memory, instruction, memory
 from onnx_lower.native.llvm.kernel import FAULT_SITE, KernelCode, task
 from onnx_lower.native.runtime.code import Number, larger
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks
+from onnx_lower.native.schedule.commands import Schedule, Tiling, blocks, per_task
 from onnx_lower.native.schedule.lazy import Lazy
 
 _PIECE = 1024  # offsets that are worked out at a time
 
 
 def _running_tiling(threads: Number, outer: Number, length: Number, inner: Number) -> Tiling:
-    each = larger(1, TASK_ELEMENTS // larger(length * inner, 1))
+    each = per_task(length * inner)
     return {"tasks": blocks(outer, each) * (length > 0), "each": each}
 
 
@@ -32,7 +32,7 @@ def _running(f: KernelCode, combine: AnyOp, dtype: DType, has_rows: bool) -> Non
     element, number, length = memory_type(dtype), f.parameters[2], f["length"]
     lanes, pair = f.target.vector_bytes // dtype.itemsize, instruction(combine, dtype)
     assert pair is not None
-    with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["outer"])) as outer:
+    with f.loop(*f.share(number, "outer")) as outer:
         inner = f["inner"] if has_rows else f.size(1)
         x, y = (f.pointer(name).at(outer * length * inner, element) for name in "xy")
         if not has_rows:
@@ -71,7 +71,7 @@ def _columns(f: KernelCode, lanes: int) -> Iterator[tuple[Value, Value | None]]:
 
 
 def _scatter_tiling(threads: Number, groups: Number, rows: Number, length: Number) -> Tiling:
-    each = larger(1, TASK_ELEMENTS // larger(rows * length, 1))
+    each = per_task(rows * length)
     return {
         "tasks": blocks(groups, each),
         "each": each,
@@ -85,9 +85,7 @@ def _scatter(f: KernelCode, combine: AnyOp | None, dtype: DType, has_rows: bool)
     element, lanes = memory_type(dtype), f.target.vector_bytes // dtype.itemsize * has_rows
     pair = None if combine is None else instruction(combine, dtype)
     number, length, offsets = f.parameters[2], f["length"], f.stack("i64", _PIECE)
-    first, end = (
-        n * f["rows"] for n in (number * f["each"], ((number + 1) * f["each"]).min(f["groups"]))
-    )
+    first, end = (n * f["rows"] for n in f.share(number, "groups"))
     with f.loop(first, end, f["batch"]) as top, f.loop(0, length, _PIECE) as left:
         height, width = (end - top).min(f["batch"]), (length - left).min(_PIECE)
         f.run("offsets", top, height, left, width, offsets, width)

@@ -13,7 +13,7 @@ from onnx_lower.native.llvm.instructions import memory_type
 from onnx_lower.native.llvm.kernel import KernelCode, kernel, task
 from onnx_lower.native.runtime.code import Number, larger, smaller
 from onnx_lower.native.schedule import storing
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks
+from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Schedule, Tiling, blocks, per_task
 from onnx_lower.native.schedule.lazy import Lazy
 
 _PAIR, _PAIR_BYTES = "<2 x i64>", 16  # a key and its position
@@ -50,7 +50,7 @@ def _merge_sort(f: KernelCode) -> None:
 
 def _tiling(threads: Number, rows: Number, length: Number, wanted: Number) -> Tiling:
     room = smaller(length, larger(2 * wanted, _MIN_CANDIDATES))
-    each = larger(1, TASK_ELEMENTS // 8 // larger(length, 1))
+    each = per_task(length, TASK_ELEMENTS // 8)
     tasks = blocks(rows, each) * (wanted > 0)
     return {"tasks": tasks, "scratch": 2 * _PAIR_BYTES * room, "room": room, "each": each}
 
@@ -90,7 +90,7 @@ def _least(f: KernelCode, element: str) -> None:
     number, pairs = f.parameters[2:]
     length, wanted, room = f["length"], f["wanted"], f["room"]
     sort, spare = _merge_sort(f.target), pairs.at(room, _PAIR)
-    with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["rows"])) as row:
+    with f.loop(*f.share(number, "rows")) as row:
         keys = f.pointer("keys").at(row * length, element)
         count, bar = Variable(f.size(0)), Variable(f.size(2**63 - 1))
         with f.when((wanted <= _SAMPLES) & (length >= 2 * _SAMPLES)):

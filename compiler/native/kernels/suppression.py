@@ -96,12 +96,12 @@ def _suppress(f: KernelCode) -> None:
 
 def survivors(schedule: Schedule, shape: Shape, facts: Lazy, keys: Lazy, threshold: Lazy) -> Lazy:
     (images, classes, boxes), limit = keys.shape, shape[1] - 1
-    sources, y = {"facts": facts, "keys": keys, "threshold": threshold}, storing.fresh(I64, shape)
+    y = storing.fresh(I64, shape)
     schedule.add(
         _suppress(schedule.target),
         _tiling,
         (images * classes, boxes, limit),
-        **{name: storing.pointer(storing.dense(schedule, x)) for name, x in sources.items()},
+        **storing.dense_pointers(schedule, facts=facts, keys=keys, threshold=threshold),
         y=storing.pointer(y),
         classes=classes,
         boxes=boxes,

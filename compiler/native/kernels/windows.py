@@ -19,13 +19,13 @@ from onnx_lower.native.llvm.kernel import KernelCode, task
 from onnx_lower.native.runtime.code import Number, larger, smaller
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import (
-    TASK_ELEMENTS,
     Call,
     Pointer,
     Schedule,
     Tiling,
     blocks,
     numbered,
+    per_task,
     rounded_up,
 )
 from onnx_lower.native.schedule.lazy import Lazy
@@ -63,7 +63,7 @@ def _channel_tiling(
     pitch = rounded_up(larger(channels, 1), 16)
     run = larger(1, _TILE // pitch // together) * together
     across = blocks(width, run)
-    each = larger(1, TASK_ELEMENTS // larger(smaller(run, width) * pitch, 1))
+    each = per_task(smaller(run, width) * pitch)
     return {
         "tasks": blocks(lines * across, each),
         "scratch": 4 * run * pitch + 8 * table,
@@ -135,7 +135,7 @@ def _channelwise(f: KernelCode, stencil: _Stencil, last: int, is_whole: bool) ->
     wide, width, reads = f["wide"], f[f"count{last}"], f.constant(stencil.reads, "i64")
     lines = tile.at(f["run"] * wide)
     pointers = lines.at(2 * f["lines"], "ptr")
-    with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["runs"])) as index:
+    with f.loop(*f.share(number, "runs")) as index:
         line, part = f.unravel(index, [f["across"]])
         count, left = _list_lines(f, line, last, lines), part * f["run"]
         right = (left + f["run"]).min(width)

@@ -58,6 +58,10 @@ class KernelCode(FunctionCode):
     def several(self, name: str, count: int) -> list[Value]:
         return [self[f"{name}{index}"] for index in range(count)]
 
+    def share(self, number: Value, total: str) -> tuple[Value, Value]:
+        """The first item of that task and the end of its items, where a task has `each`."""
+        return number * self["each"], ((number + 1) * self["each"]).min(self[total])
+
     def real(self, name: str) -> Value:
         return self._argument(name, "double").cast("fptrunc", "float")
 

@@ -7,29 +7,15 @@ from typing import Any
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, I64, DType
-from onnx_lower.dialects.torch.operands import (
-    LayerNorm,
-    OnAxis,
-    Reduction,
-    Running,
-)
-from onnx_lower.dialects.torch.record import (
-    AnyOp,
-    replaced,
-)
+from onnx_lower.dialects.torch.operands import LayerNorm, OnAxis, Reduction, Running
+from onnx_lower.dialects.torch.record import AnyOp, replaced
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.torch_to_loops import NESTS
-from onnx_lower.native.kernels import (
-    reductions,
-    serial,
-)
+from onnx_lower.native.kernels import reductions, serial
 from onnx_lower.native.kernels.normalizing import normalize
 from onnx_lower.native.kernels.sorting import least_positions
-from onnx_lower.native.ops import (
-    LEAST,
-    Least,
-)
+from onnx_lower.native.ops import LEAST, Least
 from onnx_lower.native.rules.table import Site, in_float32, rule
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.lazy import Lazy

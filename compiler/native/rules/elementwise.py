@@ -8,20 +8,12 @@ from functools import partial, reduce
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32
 from onnx_lower.dialects.torch.elementwise import ELEMENTWISE
-from onnx_lower.dialects.torch.operands import (
-    Binary,
-    Gelu,
-    Table,
-)
-from onnx_lower.dialects.torch.record import (
-    AnyOp,
-)
+from onnx_lower.dialects.torch.operands import Binary, Gelu, Table
+from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.native.llvm.instructions import Own, instruction
-from onnx_lower.native.ops import (
-    LOOK_UP,
-)
+from onnx_lower.native.ops import LOOK_UP
 from onnx_lower.native.rules.table import Site, from_loops, in_float32, mapped, rule
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.lazy import Lazy, combined

@@ -6,22 +6,12 @@ from functools import partial, reduce
 
 from onnx_lower.dialects.dtypes import F32
 from onnx_lower.dialects.sizes import product
-from onnx_lower.dialects.torch.operands import (
-    Gather,
-)
-from onnx_lower.dialects.torch.record import (
-    TensorInfo,
-    replaced,
-)
+from onnx_lower.dialects.torch.operands import Gather
+from onnx_lower.dialects.torch.record import TensorInfo, replaced
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.torch_to_loops import NESTS
-from onnx_lower.native.kernels import (
-    columns,
-)
-from onnx_lower.native.ops import (
-    RESAMPLE,
-    Resample,
-)
+from onnx_lower.native.kernels import columns
+from onnx_lower.native.ops import RESAMPLE, Resample
 from onnx_lower.native.rules.table import Site, from_loops, mapped, rule
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.commands import Schedule

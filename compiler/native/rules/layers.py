@@ -16,12 +16,7 @@ from onnx_lower.dialects.torch.operands import (
 )
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.ir.tensor import Tensor
-from onnx_lower.native.kernels import (
-    convolutions,
-    forests,
-    matrices,
-    suppression,
-)
+from onnx_lower.native.kernels import convolutions, forests, matrices, suppression
 from onnx_lower.native.kernels.attention import attention
 from onnx_lower.native.kernels.determinants import determinants
 from onnx_lower.native.kernels.recurrences import recurrence

@@ -4,26 +4,11 @@ from __future__ import annotations
 
 from onnx_lower.dialects.sizes import same
 from onnx_lower.dialects.torch.movement import pad_pairs
-from onnx_lower.dialects.torch.operands import (
-    Cat,
-    Pad,
-    Reshape,
-    Vector,
-)
-from onnx_lower.dialects.torch.record import (
-    AnyOp,
-)
+from onnx_lower.dialects.torch.operands import Cat, Pad, Reshape, Vector
+from onnx_lower.dialects.torch.record import AnyOp
 from onnx_lower.lowering.ir import aten
-from onnx_lower.native.kernels import (
-    caches,
-)
-from onnx_lower.native.ops import (
-    APPEND,
-    BORDER,
-    RESAMPLE,
-    Append,
-    Border,
-)
+from onnx_lower.native.kernels import caches
+from onnx_lower.native.ops import APPEND, BORDER, RESAMPLE, Append, Border
 from onnx_lower.native.rules.gathers import taken_along
 from onnx_lower.native.rules.table import Site, from_loops, rule
 from onnx_lower.native.schedule import storing

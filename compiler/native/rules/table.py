@@ -9,11 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from onnx_lower.dialects import dtypes
 from onnx_lower.dialects.dtypes import F32, DType
-from onnx_lower.dialects.torch.record import (
-    AnyOp,
-    Shape,
-    TorchOp,
-)
+from onnx_lower.dialects.torch.record import AnyOp, Shape, TorchOp
 from onnx_lower.lowering.ir.graph import Node, values_in
 from onnx_lower.lowering.ir.tensor import Tensor
 from onnx_lower.lowering.torch_to_loops import NESTS

@@ -5,23 +5,11 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from onnx_lower.dialects.dtypes import I64
-from onnx_lower.dialects.torch.operands import (
-    IndexPut,
-    Scatter,
-    ScatterReduce,
-    Slice,
-    SliceScatter,
-)
-from onnx_lower.dialects.torch.record import (
-    AnyOp,
-    broadcast_shapes,
-    replaced,
-)
+from onnx_lower.dialects.torch.operands import IndexPut, Scatter, ScatterReduce, Slice, SliceScatter
+from onnx_lower.dialects.torch.record import AnyOp, broadcast_shapes, replaced
 from onnx_lower.lowering.ir import aten
 from onnx_lower.lowering.torch_to_loops import NESTS
-from onnx_lower.native.kernels import (
-    serial,
-)
+from onnx_lower.native.kernels import serial
 from onnx_lower.native.rules.table import Site, rule
 from onnx_lower.native.schedule import storing
 from onnx_lower.native.schedule.lazy import Lazy, dense_strides

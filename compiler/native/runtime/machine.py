@@ -6,13 +6,7 @@ import time
 from collections.abc import Callable
 
 from onnx_lower.native.llvm.assembly import Operand, Value, Variable
-from onnx_lower.native.llvm.kernel import (
-    FAULT_SITE,
-    FAULT_SIZE,
-    FAULT_VALUE,
-    FunctionCode,
-    routine,
-)
+from onnx_lower.native.llvm.kernel import FAULT_SITE, FAULT_SIZE, FAULT_VALUE, FunctionCode, routine
 from onnx_lower.native.runtime import heap, state, threads
 from onnx_lower.native.runtime.code import HIGHEST, INSTRUCTION, LOWEST, Op
 from onnx_lower.native.runtime.state import LINE, Status, set_word, word

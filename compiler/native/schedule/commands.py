@@ -12,7 +12,7 @@ from onnx_lower.dialects.names import Origin
 from onnx_lower.dialects.sizes import Size
 from onnx_lower.native.llvm.kernel import Kernel
 from onnx_lower.native.llvm.target import Target
-from onnx_lower.native.runtime.code import Number
+from onnx_lower.native.runtime.code import Number, larger
 
 _Made = TypeVar("_Made")
 
@@ -120,6 +120,11 @@ def numbered(**lists: Any) -> dict[str, Any]:
         for name, values in lists.items()
         for index, value in enumerate(values)
     }
+
+
+def per_task(elements: Number, budget: int = TASK_ELEMENTS) -> Number:
+    """How many items of that size make a task."""
+    return larger(1, budget // larger(elements, 1))
 
 
 def blocks(count: Any, size: Number) -> Any:

@@ -285,6 +285,11 @@ def dense(schedule: Schedule, lazy: Lazy) -> Lazy:
     return result
 
 
+def dense_pointers(schedule: Schedule, **tensors: Lazy | None) -> dict[str, Pointer]:
+    """A kernel's arguments for those that are given."""
+    return {name: pointer(dense(schedule, x)) for name, x in tensors.items() if x}
+
+
 def forced(schedule: Schedule, lazy: Lazy, change: Callable[[Lazy], Lazy | None]) -> Lazy:
     """`change(lazy)`, after a copy if it needs one."""
     changed = change(lazy) or change(dense(schedule, lazy))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from onnx_lower.native.llvm.assembly import BYTES, Value
 from onnx_lower.native.llvm.kernel import KernelCode, task
-from onnx_lower.native.runtime.code import Number, larger, smaller
+from onnx_lower.native.runtime.code import Number, smaller
 from onnx_lower.native.runtime.state import LINE
-from onnx_lower.native.schedule.commands import TASK_ELEMENTS, Tiling, blocks
+from onnx_lower.native.schedule.commands import Tiling, blocks, per_task
 
 _TILE_BYTES = 1 << 15
 
@@ -36,7 +36,7 @@ def transposing_tiles(
 ) -> Tiling:
     tall, wide = _tile_shape(element_bytes)
     down, across = blocks(height, tall), blocks(width, wide)
-    each = larger(1, TASK_ELEMENTS // larger(smaller(tall, height) * smaller(wide, width), 1))
+    each = per_task(smaller(tall, height) * smaller(wide, width))
     tiles = outer * down * across
     return {
         "tasks": blocks(tiles, each),
@@ -53,7 +53,7 @@ def transposing(f: KernelCode, element: str, rank: int) -> None:
     number, (tall, wide) = f.parameters[2], _tile_shape(BYTES[element])
     side = min(f.target.vector_bytes // BYTES[element], 16)
     tile, pitch = f.stack(element, tall * wide), f["pitch"]
-    with f.loop(number * f["each"], ((number + 1) * f["each"]).min(f["tiles"])) as index:
+    with f.loop(*f.share(number, "tiles")) as index:
         outer, down, across = f.unravel(index, [f["down"], f["across"]])
         top, left = down * tall, across * wide
         height, width = (f["height"] - top).min(tall), (f["width"] - left).min(wide)
